@@ -1,0 +1,256 @@
+"""Limits: `at least 90% of 16,000 IOPS, 99% of the time`, `at least 25% below baseline`, `[xfs, ext4]`."""
+
+import fnmatch
+import math
+import re
+from dataclasses import dataclass, replace
+from decimal import Decimal
+
+from .metrics import Metric
+from .text import one_line, plain, quoted, suggest
+from .units import COUNT, NUMBER, SHARE, TIME, VERSION, YES_NO, parse_quantity, show
+
+LONGEST_LIMIT = 200
+_WORDINGS = {
+    ">=": "at least|no less than|not less than|minimum|min|>=|=>",
+    "<=": "at most|no more than|not more than|maximum|max|within|<=|=<",
+    ">": "more than|greater than|above|over|>",
+    "<": "less than|fewer than|below|under|<",
+    "=": "exactly|==|=",
+}
+_SIGNS = {words: sign for sign, wordings in _WORDINGS.items() for words in wordings.split("|")}
+_COMPARISON = re.compile(rf"({'|'.join(sorted(_SIGNS, key=len, reverse=True))})(?![a-z]) ?(.+)", re.IGNORECASE)
+_WORDS = {sign: wordings.partition("|")[0] for sign, wordings in _WORDINGS.items()}
+_MIRRORED = {">=": "<=", "<=": ">=", ">": "<", "<": ">", "=": "="}
+_RELATION = re.compile(
+    r"(.+?) ?(?:(below|lower than|less than|above|higher than|more than|faster than|slower than|of) )?"
+    r"(?:the )?baseline",
+    re.IGNORECASE,
+)
+_ANSWERS = {"yes": "yes", "true": "yes", "on": "yes", "no": "no", "false": "no", "off": "no"}
+
+
+@dataclass(frozen=True)
+class Range:
+    """Bounds in base units, with the tolerance already applied. Against a baseline they bound the ratio."""
+
+    text: str
+    low: float = -math.inf
+    high: float = math.inf
+    strict: bool = False
+    unit: str = ""
+    relative: bool = False
+    share_of_time: float | None = None
+    tolerance: float = 0.0
+    worked_out: str = ""  # the result of any arithmetic in `text`
+
+    def holds(self, value: float) -> bool:
+        return not self.too_low(value) and not self.too_high(value)
+
+    def too_low(self, value: float) -> bool:
+        return value <= self.low if self.strict and math.isfinite(self.low) else value < self.low
+
+    def too_high(self, value: float) -> bool:
+        return value >= self.high if self.strict and math.isfinite(self.high) else value > self.high
+
+    def __str__(self) -> str:
+        return f"{self.text} ({self.worked_out})" if self.worked_out else self.text
+
+
+@dataclass(frozen=True)
+class Choice:
+    """Any of some whole values, in any letter case, with `*` as a wildcard."""
+
+    patterns: tuple[str, ...]
+    optional_prefixes: tuple[str, ...] = ()
+
+    def holds(self, value: str) -> bool:
+        # Only `*` is special: GPU names hold brackets.
+        wanted = (re.sub(r"[\[?]", r"[\g<0>]", self._bare(pattern)) for pattern in self.patterns)
+        forms = {plain(value).casefold(), self._bare(value)}
+        return any(fnmatch.fnmatchcase(form, pattern) for pattern in wanted for form in forms)
+
+    def _bare(self, text: str) -> str:
+        text = plain(text).casefold()
+        for prefix in self.optional_prefixes:
+            rest = text.removeprefix(prefix.casefold() + " ")
+            text = text if rest.startswith("*") else rest  # `NVIDIA *` must not match every maker
+        return text
+
+    def __str__(self) -> str:
+        return " or ".join(self.patterns)
+
+
+@dataclass(frozen=True)
+class VersionBound:
+    """Compared part by part, as far as the limit goes: 550.90 is at most 550."""
+
+    text: str
+    sign: str
+    parts: tuple[int, ...]
+
+    def holds(self, value: str) -> bool:
+        found = (*version_parts(value), *[0] * len(self.parts))[: len(self.parts)]
+        return ("=" if found == self.parts else ">" if found > self.parts else "<") in self.sign
+
+    def __str__(self) -> str:
+        return self.text
+
+
+Limit = Range | Choice | VersionBound
+
+
+def version_parts(text: str) -> tuple[int, ...]:
+    match = re.search(r"\d{1,9}(\.\d{1,9})*", text, re.ASCII)
+    return tuple(map(int, match[0].split("."))) if match else ()
+
+
+def parse_yes_no(text: str) -> bool:
+    if (answer := _ANSWERS.get(plain(text).lower())) is None:
+        raise ValueError(f"{quoted(text)} is neither yes nor no")
+    return answer == "yes"
+
+
+def looks_numeric(written: str | list[str]) -> bool:
+    """Whether a limit is about an amount, for a metric that could be either an amount or text."""
+    if isinstance(written, list):
+        return False
+    text = plain(written)
+    compared = _COMPARISON.fullmatch(text)
+    if compared or text.lower().startswith("between "):
+        return bool(re.match(r"[-+.]?\d", compared[2] if compared else text[8:]))
+    return bool(re.fullmatch(r"[-+]?\d[\d,]*(\.\d+)?", text)) or text.lower().endswith(" baseline")
+
+
+def parse_limit(written: str | list[str], metric: Metric, tolerance: float = 0.0) -> Limit:
+    texts = [plain(text) for text in ([written] if isinstance(written, str) else written)]
+    if not texts or not all(texts):
+        raise ValueError(f"the limit on {metric.name} is empty")
+    if any(len(text) > LONGEST_LIMIT for text in texts):
+        raise ValueError(f"a limit has at most {LONGEST_LIMIT} characters")
+    if not metric.dimension.numeric:
+        return _parse_text_limit(texts, metric)
+    if len(texts) > 1:
+        raise ValueError(f"{metric.name} takes one limit; for two bounds write 'between A and B'")
+    limit = _parse_range(texts[0], metric)
+    return _loosen(limit, metric, tolerance) if tolerance and metric.takes_tolerance else limit
+
+
+def _parse_text_limit(texts: list[str], metric: Metric) -> Limit:
+    if metric.dimension is YES_NO:
+        return Choice(tuple("yes" if parse_yes_no(text) else "no" for text in texts))
+    compared = _COMPARISON.fullmatch(texts[0]) if len(texts) == 1 else None
+    sign = _SIGNS[compared[1].lower()] if compared else ""
+    if compared and metric.dimension is VERSION and re.fullmatch(r"v?\d{1,9}(\.\d{1,9})*", compared[2]):
+        return VersionBound(f"{_WORDS[sign]} {compared[2]}", sign, version_parts(compared[2]))
+    if compared and sign == "=":
+        texts = [compared[2]]
+    elif looks_numeric(texts[0]) and " " in texts[0]:
+        raise ValueError(f"{metric.name} is {metric.dimension.name}, so it takes a value or a list of values")
+    for text in texts:
+        if metric.choices and not any(map(Choice((text,)).holds, metric.choices)):
+            raise ValueError(f"{metric.name} is never {quoted(text)}; {suggest(text.lower(), metric.choices)}")
+    return Choice(tuple(one_line(text) for text in texts), metric.optional_prefixes)
+
+
+def _parse_range(text: str, metric: Metric) -> Range:
+    text = text.removesuffix(".")
+    if timed := re.fullmatch(r"(.+?),? (?:for )?(?:at least )?(\S+ ?%) of the time", text, re.IGNORECASE):
+        return _over_time(_parse_range(timed[1], metric), timed[2], metric)
+    if text.lower().startswith("up to"):
+        raise ValueError("'up to' promises nothing; write 'at least …' with `force: target`, or 'at most …'")
+    if band := re.fullmatch("between (.+) and (.+)", text, re.IGNORECASE):
+        return _parse_band(text, band[1], band[2], metric)
+    compared = _COMPARISON.fullmatch(text)
+    sign, rest = (_SIGNS[compared[1].lower()], compared[2]) if compared else ("", text)
+    if relation := _RELATION.fullmatch(rest):
+        if not sign:
+            raise ValueError(f"{quoted(text)} could be a floor or a ceiling; begin it with 'at least' or 'at most'")
+        ratio, falling = _parse_ratio(relation[1], (relation[2] or "of").lower(), metric)
+        return _bounded(f"{_WORDS[sign]} {rest}", _MIRRORED[sign] if falling else sign, ratio, relative=True)
+    sign = sign or {"higher": ">=", "lower": "<=", None: "="}[metric.better]
+    amount, unit, calculated = _parse_amount(rest, metric)
+    limit = _bounded(f"{_WORDS[sign]} {rest}", sign, amount, unit=unit)
+    return replace(limit, worked_out=show(float(amount), metric.dimension, unit, 6, trim=True)) if calculated else limit
+
+
+def _bounded(text: str, sign: str, amount: Decimal, unit: str = "", relative: bool = False) -> Range:
+    low = -math.inf if "<" in sign else float(amount)
+    high = math.inf if ">" in sign else float(amount)
+    return Range(text, low, high, "=" not in sign, unit, relative)
+
+
+def _parse_amount(text: str, metric: Metric) -> tuple[Decimal, str, bool]:
+    """The amount, its unit, and whether it took arithmetic."""
+    if part := re.fullmatch(r"([^%]+%) of (.+)", text, re.IGNORECASE):
+        factor = parse_quantity(part[1], SHARE).amount
+    elif part := re.fullmatch(r"([\d.,]+) ?[xX*] ?(\d.*)", text):
+        factor = parse_quantity(part[1], NUMBER).amount
+    else:
+        lanes = re.fullmatch(r"[xX](\d+)|(\d+)[xX]", text) if metric.dimension is COUNT else None  # PCIe's x16
+        quantity = parse_quantity(lanes[1] or lanes[2] if lanes else text, metric.dimension)
+        return quantity.amount, quantity.unit, False
+    amount, unit, _ = _parse_amount(part[2], metric)
+    return factor * amount, unit, True
+
+
+def _parse_ratio(amount: str, relation: str, metric: Metric) -> tuple[Decimal, bool]:
+    """The ratio measured / baseline, and whether it falls as the written amount grows."""
+    times = re.fullmatch(r"(.+?) ?(?:x|times)", amount, re.IGNORECASE)
+    if not times and not amount.endswith(("%", "percent")):
+        raise ValueError("a limit against a baseline is written like '25% below baseline' or '6x faster than baseline'")
+    size = parse_quantity(times[1], NUMBER).amount if times else parse_quantity(amount, SHARE).amount
+    if relation == "of":
+        return size, False
+    falling = relation in ("below", "lower than", "less than")
+    if relation in ("faster than", "slower than"):
+        if metric.better is None:
+            raise ValueError(f"{metric.name} is not faster or slower; write 'above baseline' or 'below baseline'")
+        falling = (relation == "faster than") == (metric.better == "lower")
+        if not times and (falling or metric.dimension is TIME):
+            raise ValueError(f"'{amount} {relation}' has two readings; write '{amount} below' or '{amount} above'")
+    if size < 0 or (times and size < 1) or (falling and not times and size > 1):
+        raise ValueError(f"nothing is {amount} {relation} its baseline")
+    if times:
+        return (1 / size if falling else size), falling
+    return (1 - size if falling else 1 + size), falling
+
+
+def _parse_band(text: str, first: str, second: str, metric: Metric) -> Range:
+    relation = _RELATION.fullmatch(second)
+    second = relation[1] if relation else second
+    if re.fullmatch(r"[\d.,]+", first) and (shared_unit := re.fullmatch(r"[\d.,]+( ?[^\d.,]+)", second)):
+        first += shared_unit[1]
+    if relation:
+        ends = sorted(_parse_ratio(end, (relation[2] or "of").lower(), metric)[0] for end in (first, second))
+        return Range(text, float(ends[0]), float(ends[1]), relative=True)
+    (low, _, _), (high, unit, _) = _parse_amount(first, metric), _parse_amount(second, metric)
+    if low > high:
+        raise ValueError(f"{quoted(text)} is empty; put the smaller amount first")
+    return Range(text, float(low), float(high), unit=unit)
+
+
+def _over_time(limit: Range, share_text: str, metric: Metric) -> Range:
+    share = float(parse_quantity(share_text, SHARE).amount)
+    if not metric.over_time:
+        raise ValueError(f"{metric.name} is one figure for the whole run, so it cannot hold for a share of the time")
+    if limit.relative or limit.share_of_time or math.isfinite(limit.low) == math.isfinite(limit.high):
+        raise ValueError("a share of the time goes with one plain bound, like 'at least 1 GB/s, 99% of the time'")
+    if not 0 < share <= 1:
+        raise ValueError(f"{quoted(share_text)} of the time must be above 0% and at most 100%")
+    return replace(limit, text=f"{limit.text}, {share_text} of the time", share_of_time=share)
+
+
+def _loosen(limit: Range, metric: Metric, tolerance: float) -> Range:
+    if limit.low == limit.high:
+        return limit
+    slack = Decimal(repr(tolerance))
+    low, high = float(Decimal(repr(limit.low)) * (1 - slack)), float(Decimal(repr(limit.high)) * (1 + slack))
+    bounds = " to ".join(
+        f"{end:.4g}x baseline" if limit.relative else show(end, metric.dimension, limit.unit, 6, trim=True)
+        for end in (low, high)
+        if math.isfinite(end)
+    )
+    loosened = f"{bounds} with {show(tolerance, SHARE, trim=True)} tolerance"
+    worked_out = f"{limit.worked_out}; {loosened}" if limit.worked_out else loosened
+    return replace(limit, low=low, high=high, tolerance=tolerance, worked_out=worked_out)
