@@ -1,0 +1,77 @@
+"""What every part of the agent needs: its two exceptions, and small files."""
+
+from __future__ import annotations
+
+import json
+import os
+import time
+from typing import Any
+
+
+class Refusal(Exception):
+    """The job cannot give valid evidence. The message is shown to the user, so it names the remedy."""
+
+
+class Interrupted(BaseException):
+    """The job was told to stop, or passed its deadline."""
+
+
+def read_text(path: str) -> str:
+    """A small file of /proc or /sys, stripped; empty where it cannot be read."""
+    try:
+        with open(path, errors="replace") as file:
+            return file.read().strip()
+    except OSError:
+        return ""
+
+
+def list_folder(path: str) -> list[str]:
+    try:
+        return sorted(os.listdir(path))
+    except OSError:
+        return []
+
+
+def write_json(path: str, value: Any) -> None:
+    """A reader sees all of it or none."""
+    with open(path + ".part", "w") as file:
+        file.write(json.dumps(value))
+    os.replace(path + ".part", path)
+
+
+def read_json(path: str) -> Any:
+    with open(path) as file:
+        return json.load(file)
+
+
+def append_line(path: str, value: Any) -> None:
+    with open(path, "a") as file:
+        file.write(json.dumps(value, separators=(",", ":")) + "\n")
+
+
+def read_lines(path: str) -> list[Any]:
+    """What `append_line` wrote, less a last line that was cut short."""
+    try:
+        with open(path) as file:
+            return [json.loads(line) for line in file if line.endswith("\n")]
+    except FileNotFoundError:
+        return []
+
+
+def utc(seconds: float) -> str:
+    return time.strftime("%Y-%m-%dT%H:%M:%S", time.gmtime(seconds)) + f".{int(seconds % 1 * 1000):03}Z"
+
+
+def start_ticks(pid: int) -> str:
+    """With its pid, this names one process for as long as the kernel runs."""
+    fields = read_text(f"/proc/{pid}/stat").rpartition(")")[2].split()
+    return fields[19] if len(fields) > 19 else ""
+
+
+def identity() -> dict[str, Any]:
+    """A container's restart keeps the kernel's boot id, and changes only process 1."""
+    return {
+        "hostname": os.uname().nodename,
+        "boot_id": read_text("/proc/sys/kernel/random/boot_id"),
+        "init_started": start_ticks(1),
+    }

@@ -1,0 +1,129 @@
+"""What a kind of job is given to work with."""
+
+from __future__ import annotations
+
+import fnmatch
+import os
+import time
+from typing import Any
+
+from . import scratch, signals
+from .basics import Refusal, read_json
+from .process import Process
+from .site import Site
+from .spool import JobFolder
+
+
+class Task:
+    """One request from the controller: the state that all its rounds share."""
+
+    def __init__(self, site: Site, folder: JobFolder, request: dict[str, Any], inputs: dict[str, bytes]) -> None:
+        self.site = site
+        self.folder = folder
+        self.inputs = inputs
+        self.lifetime: float = request["limit"]
+        self.in_step: bool = request.get("together", False)
+        self.kept: dict[str, dict[str, Any]] = {}
+        self.questions = 0
+
+
+class Job:
+    """One round of one arm. All that it writes in `folder` becomes evidence."""
+
+    def __init__(self, task: Task, folder: str, plan: dict[str, Any]) -> None:
+        self.task = task
+        self.site = task.site
+        self.folder = folder
+        self.args: dict[str, Any] = plan["args"]
+        self.facts: dict[str, Any] = {}  # stored in job.json
+        self.kept = task.kept.setdefault(plan["arm"], {})  # outlives this round, for the arm's later ones
+        self.steps: list[dict[str, Any]] = []
+        self._arm: str = plan["arm"]
+        self._processes: list[Process] = []
+
+    def input(self, name: str) -> bytes:
+        """Data that came with the job and is never stored: a key, prompts, a long trace."""
+        return self.task.inputs[f"{self._arm}/{name}"]
+
+    def start(
+        self, name: str, argv: list[str], timeout: float, env: dict[str, str] | None = None, cwd: str = ""
+    ) -> Process:
+        """Its output goes to `name`.stdout and `name`.stderr. It is stopped when the round ends."""
+        argv = [self.site.require(argv[0]), *argv[1:]]
+        environment = {**self.site.environment(), **(env or {})}
+        with signals.held():
+            process = Process(os.path.join(self.folder, name), argv, environment, cwd or self.folder, timeout)
+            self._processes.append(process)
+            self.steps.append(process.step)
+            process.step.update({"env": env} if env else {})
+            self.task.folder.owns_process(process.pid)
+        return process
+
+    def run(
+        self, name: str, argv: list[str], timeout: float = 60, env: dict[str, str] | None = None, cwd: str = ""
+    ) -> Process:
+        return self.start(name, argv, timeout, env, cwd).wait()
+
+    def shell(self, name: str, script: str, timeout: float, env: dict[str, str] | None = None) -> Process:
+        """Start a tenant's command, in their home folder."""
+        # Without pipefail, `missing-tool | wc -l` would read as a clean 0.
+        shell = ["bash", "--norc", "-o", "pipefail"] if self.site.find("bash") else ["sh"]
+        home = os.path.expanduser("~")
+        return self.start(name, [*shell, "-c", script], timeout, env, home if os.path.isdir(home) else "/")
+
+    def leave_running(self, process: Process) -> None:
+        """Spare what an ended command started in the background, such as the tenant's own server."""
+        self._processes.remove(process)
+
+    def stop_processes(self) -> None:
+        while self._processes:
+            self._processes.pop().stop()
+
+    def volume(self) -> dict[str, Any]:
+        """The mount behind `path`, recorded, and held to what the method pins it to."""
+        from . import mounts
+
+        mount = self.facts["mount"] = mounts.describe(self.args["path"])
+        for key, fact in (("filesystem", "type"), ("source", "source"), ("mount_point", "mount_point")):
+            pinned = self.args.get(key)
+            if pinned and not fnmatch.fnmatchcase(mount[fact].lower(), pinned.lower()):
+                raise Refusal(f"the {key} of {mount['path']} is {mount[fact]}, not {pinned}; is the volume mounted?")
+        return mount
+
+    def storage(self) -> dict[str, Any]:
+        """As `volume`, for a job that times it."""
+        mount = self.volume()
+        if mount["memory"]:
+            raise Refusal(f"{mount['path']} is in memory ({mount['type']}), not on storage; name a path on the volume")
+        return mount
+
+    def scratch(self, mount: dict[str, Any], needed_bytes: int) -> str:
+        """A fresh folder on that volume. It is removed after the last round, however the job ends."""
+        scratch.remove_abandoned(mount["path"])
+        scratch.check_space(mount, needed_bytes)
+        folder = scratch.new_name(mount["path"], self.task.lifetime)
+        self.task.folder.owns_scratch(folder)
+        scratch.create(folder)
+        return folder
+
+    def ask(self, question: Any) -> Any:
+        """Wait for the controller's answer. A job that asks cannot be part of a soak."""
+        self.task.questions += 1
+        self.task.folder.put_question(self.task.questions, question)
+        path = self.task.folder.answer_path(self.task.questions)
+        while not os.path.exists(path):
+            time.sleep(0.01)
+        return read_json(path)
+
+    def together(self) -> float:
+        """Call just before timed work. With `scope: total`, it waits for the instant at which all hosts start.
+
+        Returns that instant on this host's clock, so that times relative to it compare across hosts.
+        """
+        if not self.task.in_step:
+            return time.time()
+        instant = self.ask("ready")
+        if instant is None:
+            raise Refusal("another host could not take part, so there is no total")
+        time.sleep(min(max(instant - time.time(), 0), 60))
+        return float(instant)

@@ -1,0 +1,109 @@
+"""One outside program, with its output in plain files and its facts in the job's record."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import signal
+import subprocess
+import threading
+import time
+from typing import Any
+
+from .basics import Refusal, utc
+
+LARGEST_OUTPUT = 32 << 20
+GRACE_SECONDS = 2
+
+
+class Process:
+    def __init__(self, stem: str, argv: list[str], env: dict[str, str], cwd: str, timeout: float) -> None:
+        self._paths = (stem + ".stdout", stem + ".stderr")
+        self._timeout = timeout
+        self._ended = threading.Event()
+        self._began = time.monotonic()
+        started = time.time()
+        self.step: dict[str, Any] = {"name": os.path.basename(stem), "argv": argv, "started": started}
+        self.step["utc"] = utc(started)
+        with open(self._paths[0], "wb") as stdout, open(self._paths[1], "wb") as stderr:
+            try:
+                self._child = subprocess.Popen(
+                    argv, stdin=subprocess.DEVNULL, stdout=stdout, stderr=stderr, env=env, cwd=cwd,
+                    start_new_session=True,
+                )  # fmt: skip
+            except OSError as error:
+                raise Refusal(f"{argv[0]} cannot be started: {error.strerror}") from None
+        self.pid = self._child.pid
+        threading.Thread(target=self._reap, daemon=True).start()
+
+    @property
+    def running(self) -> bool:
+        return not self._ended.is_set()
+
+    @property
+    def exit(self) -> int | None:
+        """Negative for a signal."""
+        return self._child.returncode
+
+    @property
+    def stdout(self) -> str:
+        return _read(self._paths[0])
+
+    @property
+    def stderr(self) -> str:
+        return _read(self._paths[1])
+
+    def wait(self) -> Process:
+        """Until it ends. One that overruns its time or its output limit is stopped and refused."""
+        while not self.ended_within(0.05):
+            pass
+        return self
+
+    def ended_within(self, seconds: float) -> bool:
+        ended = self._ended.wait(seconds)
+        name = self.step["name"]
+        if any(os.path.getsize(path) > LARGEST_OUTPUT for path in self._paths):
+            self.stop()
+            for path in self._paths:
+                os.truncate(path, min(os.path.getsize(path), 1 << 16))
+            raise Refusal(f"{name} printed more than the limit of {LARGEST_OUTPUT >> 20} MiB")
+        if not ended and time.monotonic() - self._began > self._timeout:
+            self.stop()
+            raise Refusal(f"{name} was still running after {self._timeout:.0f} s, and was stopped")
+        return ended
+
+    def check(self) -> Process:
+        if self.exit:
+            last_words = (self.stderr.strip() or self.stdout.strip())[-300:]
+            raise Refusal(f"{self.step['name']} ended with status {self.exit}: {last_words}")
+        return self
+
+    def stop(self) -> None:
+        """End it, and whatever it started."""
+        if self.running:
+            self._signal(signal.SIGTERM)
+            self._ended.wait(GRACE_SECONDS)
+        self._signal(signal.SIGKILL)
+        self._ended.wait(GRACE_SECONDS)
+
+    def _signal(self, number: int) -> None:
+        with contextlib.suppress(OSError):
+            os.killpg(self.pid, number)
+
+    def _reap(self) -> None:
+        _, status, usage = os.wait4(self.pid, 0)
+        code = -os.WTERMSIG(status) if os.WIFSIGNALED(status) else os.WEXITSTATUS(status)
+        self._child.returncode = code
+        self.step.update(
+            exit=code,
+            seconds=time.monotonic() - self._began,
+            cpu_seconds=usage.ru_utime + usage.ru_stime,
+            device_read_bytes=usage.ru_inblock * 512,
+            device_write_bytes=usage.ru_oublock * 512,
+        )
+        self._ended.set()
+
+
+def _read(path: str) -> str:
+    with open(path, errors="replace", encoding="utf-8") as file:
+        return file.read(LARGEST_OUTPUT)

@@ -1,0 +1,59 @@
+"""The only place where the agent writes on a tenant's volume, and the only thing that it removes there."""
+
+from __future__ import annotations
+
+import contextlib
+import itertools
+import os
+import re
+import time
+from typing import Any
+
+from .basics import Refusal
+
+_NAME = re.compile(r"\.gpuaccept-(\d+)-[0-9a-f]{16}")
+CLOCK_SKEW_SECONDS = 86400  # other hosts may share the volume
+MOST_ENTRIES_SEARCHED = 20_000
+
+
+def new_name(parent: str, lifetime: float) -> str:
+    """The name holds the time after which the folder is certainly abandoned."""
+    return os.path.join(parent, f".gpuaccept-{int(time.time() + lifetime)}-{os.urandom(8).hex()}")
+
+
+def reserve(mount: dict[str, Any]) -> int:
+    """Space that is always left for the tenant."""
+    return int(min(mount["size"] // 20, 10 << 30))
+
+
+def check_space(mount: dict[str, Any], needed: int) -> None:
+    if needed and mount["size"] and needed > mount["available"] - reserve(mount):
+        raise Refusal(
+            f"{mount['path']} has {mount['available'] / 1e9:,.2f} GB free, and the test needs {needed / 1e9:,.2f} GB "
+            f"while leaving {reserve(mount) / 1e9:,.2f} GB for the tenant; free some space or test with less"
+        )
+
+
+def create(folder: str) -> None:
+    try:
+        os.mkdir(folder, 0o700)
+    except OSError as error:
+        parent = os.path.dirname(folder)
+        raise Refusal(f"cannot write in {parent}: {error.strerror}; `path` must be a folder of the tenant's") from None
+
+
+def remove(folder: str) -> None:
+    import shutil
+
+    if _NAME.fullmatch(os.path.basename(folder)) and not os.path.islink(folder):
+        shutil.rmtree(folder, ignore_errors=True)
+
+
+def remove_abandoned(parent: str) -> None:
+    """A rebuilt host has lost its list of scratch folders, but the volume still holds them."""
+    with contextlib.suppress(OSError), os.scandir(parent) as entries:
+        for entry in itertools.islice(entries, MOST_ENTRIES_SEARCHED):
+            match = _NAME.fullmatch(entry.name)
+            expired = match and int(match[1]) + CLOCK_SKEW_SECONDS < time.time()
+            if expired and entry.stat(follow_symlinks=False).st_uid == os.getuid():
+                remove(entry.path)

@@ -1,0 +1,156 @@
+"""Answers the controller's requests, one at a time, until the pipe closes."""
+
+from __future__ import annotations
+
+import contextlib
+import importlib
+import os
+import select
+import sys
+import time
+from typing import Any
+
+from . import frames, spool, worker
+from .basics import identity, list_folder, read_json, write_json
+from .rounds import explain
+from .site import Site
+
+PIECE_BYTES = 1 << 20
+LARGEST_RUN_OF_PIECES = 1 << 16  # small files travel together
+
+
+class Agent:
+    def __init__(self, site: Site) -> None:
+        self.site = site
+        self._endings: dict[str, int | None] = {}
+        self._swept = False
+        self._outgoing = bytearray()
+
+    def send(self, header: dict[str, Any], payload: bytes = b"", more: bool = False) -> None:
+        self._outgoing += frames.encode(header, payload)
+        if not more or len(self._outgoing) > LARGEST_RUN_OF_PIECES:
+            sys.stdout.buffer.write(self._outgoing)
+            sys.stdout.buffer.flush()
+            self._outgoing.clear()
+
+    def on_clock(self, request: dict[str, Any], payload: bytes) -> dict[str, Any]:
+        return {"time": time.time()}
+
+    def on_ask(self, request: dict[str, Any], payload: bytes) -> dict[str, Any]:
+        """A question that changes nothing, answered by a module's `ask`."""
+        module = importlib.import_module(f"{__package__}.{request['module']}")
+        return {"answer": module.ask(self.site, request["args"])}
+
+    def on_tools(self, request: dict[str, Any], payload: bytes) -> dict[str, Any]:
+        from . import toolbox
+
+        folder = os.path.join(self.site.run_folder(), "tools-" + request["sha256"][:16])
+        if payload:
+            toolbox.receive(folder, request["offset"], payload)
+        if request.get("complete"):
+            toolbox.unpack(folder, request["sha256"])
+        self.site.handed_tools = folder if os.path.isdir(folder) else ""
+        return {"present": bool(self.site.handed_tools)}
+
+    def on_job(self, request: dict[str, Any], payload: bytes) -> dict[str, Any]:
+        """Start the job unless it exists, wait a little, and send its output if it has ended. Safe to repeat."""
+        folder = self._folder(request)
+        if not (folder.started or folder.alive):
+            if "start" not in request:
+                return {"state": "absent"}
+            self._start(folder, request["start"], payload)
+        if "answer" in request:
+            write_json(folder.answer_path(request["answer"]["number"]), request["answer"]["value"])
+        deadline = time.monotonic() + request["wait"]
+        while folder.alive:
+            if request.get("stop"):
+                folder.stop()
+            elif question := folder.open_question():
+                return {"state": "asking", "question": question}
+            if time.monotonic() >= deadline:
+                return {"state": "running"}
+            ending = self._endings.get(folder.path)
+            select.select([] if ending is None else [ending], [], [], 0.03)
+        return self._finish(folder)
+
+    def on_forget(self, request: dict[str, Any], payload: bytes) -> dict[str, Any]:
+        folder = self._folder(request)
+        if not folder.alive:
+            spool.remove_tree(folder.path)
+        return {}
+
+    def on_release(self, request: dict[str, Any], payload: bytes) -> dict[str, Any]:
+        """Stop this run's jobs and remove its folder. Says how many jobs are still cleaning up."""
+        run_folder = self.site.run_folder(create=False)
+        jobs = spool.jobs_in(run_folder) if run_folder else []
+        deadline = time.monotonic() + request["wait"]
+        while (alive := [job for job in jobs if job.alive]) and time.monotonic() < deadline:
+            for job in alive:
+                job.stop()
+            time.sleep(0.03)
+        if run_folder and not alive:
+            for job in jobs:
+                job.clean_up()
+            spool.remove_tree(run_folder)
+        return {"alive": len(alive)}
+
+    def _folder(self, request: dict[str, Any]) -> spool.JobFolder:
+        return spool.JobFolder(os.path.join(self.site.run_folder(), "job-" + request["job"]))
+
+    def _start(self, folder: spool.JobFolder, start: dict[str, Any], payload: bytes) -> None:
+        if not self._swept:
+            self._swept = True
+            spool.sweep(self.site.root())
+        inputs, offset = {}, 0
+        for name, size in start["inputs"]:
+            inputs[name] = payload[offset : offset + size]
+            offset += size
+        self._endings[folder.path] = worker.launch(self.site, folder, start, inputs)
+
+    def _finish(self, folder: spool.JobFolder) -> dict[str, Any]:
+        handle = self._endings.pop(folder.path, None)
+        if handle is not None:
+            os.close(handle)
+        with contextlib.suppress(ChildProcessError):
+            while os.waitpid(-1, os.WNOHANG)[0]:
+                pass
+        ending_path = os.path.join(folder.path, "ending")
+        if os.path.exists(ending_path):
+            ending = read_json(ending_path)
+        else:
+            ending = {"error": "the job died on the host: it was killed, or the host restarted", "died": True}
+            folder.clean_up()
+        for round_name in list_folder(folder.output):
+            for name in list_folder(os.path.join(folder.output, round_name)):
+                self._send_file(folder.output, f"{round_name}/{name}")
+        return {"state": "ended", **ending}
+
+    def _send_file(self, root: str, name: str) -> None:
+        path = os.path.join(root, name)
+        if os.path.isfile(path) and not os.path.islink(path):
+            with open(path, "rb") as file:
+                for piece in iter(lambda: file.read(PIECE_BYTES), b""):
+                    self.send({"file": name}, piece, more=True)
+
+
+def _read_exactly(size: int) -> bytes:
+    data = sys.stdin.buffer.read(size)
+    if len(data) < size:
+        raise EOFError
+    return data
+
+
+def main() -> None:
+    os.chdir("/")
+    os.dup2(os.open(os.devnull, os.O_WRONLY), 2)  # nobody drains it, and a full pipe would block us
+    with contextlib.suppress(EOFError, BrokenPipeError, ConnectionError):
+        agent = Agent(Site(frames.decode(_read_exactly)[0]))
+        agent.send({**identity(), "python": sys.version.split()[0], "uid": os.getuid(), "time": time.time()})
+        while True:
+            request, payload = frames.decode(_read_exactly)
+            try:
+                reply = getattr(agent, "on_" + request["op"])(request, payload)
+            except Exception as error:
+                reply = {"refused": explain(error)}
+            agent.send(reply)
+    os._exit(0)

@@ -1,0 +1,1 @@
+"""What was collected on hosts, as stored in a run folder."""

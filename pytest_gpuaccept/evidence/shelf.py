@@ -1,0 +1,91 @@
+"""Where one host's evidence for one measurement is kept: `evidence/<measurement>/<host>/<round>/`."""
+
+import itertools
+import re
+import shutil
+import time
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import Any
+
+from ..agent.basics import utc
+from ..errors import Unmeasurable
+from .files import UNFINISHED, read_json, write_json, write_whole
+from .round import RECORD, Round
+
+LARGEST_DELIVERY = 1 << 30
+MOST_FILES = 10_000
+_FILE_NAME = re.compile(r"\w[\w.+=-]{0,150}", re.ASCII)
+
+
+class Shelf:
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+
+    def has(self, names: Iterable[str]) -> bool:
+        return all((self.folder / name / RECORD).exists() for name in names)
+
+    def round(self, name: str) -> Round:
+        return Round.at(self.folder / name)
+
+    def put(self, name: str, record: dict[str, Any], files: Mapping[str, bytes] | None = None) -> None:
+        """A round that the controller itself witnessed. Its record is written last, and makes it count."""
+        for file, content in (files or {}).items():
+            write_whole(self.folder / name / file, content)
+        now = time.time()
+        write_json(self.folder / name / RECORD, {"status": "done", "started": now, "utc": utc(now), **record})
+
+    @property
+    def trouble(self) -> str:
+        """Why the latest try brought no evidence at all. A resumed run tries again."""
+        tries = read_json(self.folder / "trouble.json", [])
+        return str(tries[-1]["error"]) if tries else ""
+
+    def note_trouble(self, error: str) -> None:
+        path = self.folder / "trouble.json"
+        write_json(path, [*read_json(path, []), {"utc": utc(time.time()), "error": error}])
+
+
+class Delivery:
+    """Files arriving from a host. They reach the shelf only once all have come."""
+
+    def __init__(self, shelf: Shelf, rounds: list[str]) -> None:
+        self._shelf = shelf
+        self._rounds = rounds
+        self._dock = shelf.folder / f"{rounds[0]}{UNFINISHED}"
+        self._size = 0
+        self._names: set[str] = set()
+
+    def receive(self, name: str, piece: bytes) -> None:
+        """An empty name means that the link dropped, and the files will come again."""
+        if not name:
+            self._size, self._names = 0, set()
+            return
+        if not self._names and self._dock.exists():
+            shutil.rmtree(self._dock)
+        round_name, _, file = name.partition("/")
+        self._size += len(piece)
+        self._names.add(name)
+        if round_name not in self._rounds or not _FILE_NAME.fullmatch(file):
+            raise Unmeasurable("the host sent a file that no job writes")
+        if self._size > LARGEST_DELIVERY or len(self._names) > MOST_FILES:
+            raise Unmeasurable(f"the host sent more evidence than the limit of {LARGEST_DELIVERY >> 30} GiB")
+        (self._dock / round_name).mkdir(parents=True, exist_ok=True)
+        with (self._dock / name).open("ab") as stored:
+            stored.write(piece)
+
+    def shelve(self, why_missing: str) -> None:
+        for name in self._rounds:
+            if self._shelf.has([name]):
+                continue
+            if f"{name}/{RECORD}" not in self._names:
+                Shelf(self._dock).put(name, {"status": "error", "error": why_missing})
+            (self._dock / name).rename(self._shelf.folder / name)
+        shutil.rmtree(self._dock, ignore_errors=True)
+
+    def set_aside(self) -> None:
+        """An attempt that was stopped stays in the evidence, but is not judged."""
+        if self._names:
+            places = (self._shelf.folder / f"stopped-{number}" for number in itertools.count(1))
+            self._dock.rename(next(place for place in places if not place.exists()))
+        self._size, self._names = 0, set()
