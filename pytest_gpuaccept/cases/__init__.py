@@ -1,0 +1,1 @@
+"""pytest's nodes and terminal output: a thin layer over a run."""

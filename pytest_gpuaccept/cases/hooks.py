@@ -1,0 +1,174 @@
+"""Drives a run from pytest's hooks."""
+
+import shutil
+import time
+from collections.abc import Generator
+from pathlib import Path
+
+import pytest
+
+from ..errors import GpuacceptError
+from ..hosts.inventory import Inventory
+from ..language.text import quoted, suggest
+from ..run.folder import RunFolder
+from ..run.plan import Plan, open_plan
+from ..run.record import Results, RunRecord
+from ..run.resume import unfinished_run
+from ..run.session import Session, new_record
+from . import outcomes
+from .html import HtmlReport
+from .nodes import CaseItem, build_tree
+from .progress import Progress
+
+
+class ContractPlugin:
+    def __init__(self, config: pytest.Config) -> None:
+        self._config = config
+        self._options = options = config.option
+        if getattr(options, "numprocesses", None) or getattr(options, "tx", None):
+            raise pytest.UsageError("--contract does not take -n: every worker would load the same hosts at once")
+        here = config.invocation_params.dir
+        self._path = Path(options.contract).expanduser()
+        self._out = here / Path(options.contract_out).expanduser()
+        self._measures = not any(
+            getattr(options, mode, False) for mode in ("collectonly", "setuponly", "setupplan", "markers")
+        )
+        self._record: RunRecord | None = None
+        self._session: Session | None = None
+        self._results: Results | None = None
+        self._progress: Progress | None = None
+        self._mishap = ""
+        try:
+            self._plan, self._inventory, self._folder = self._open()
+        except GpuacceptError as error:
+            raise pytest.UsageError(f"\n{error}" if "\n" in str(error) else str(error)) from None
+        except OSError as error:
+            raise pytest.UsageError(f"{error.filename}: {error.strerror}; check --contract-out") from None
+        # One sentence a case says it all, so pytest's own account of each failure is left out.
+        options.tbstyle = "no" if options.tbstyle == "auto" else options.tbstyle
+        options.reportchars = "N" if options.reportchars == "fE" else options.reportchars
+        self._html = HtmlReport(config, self._folder, self._plan) if self._measures else None
+
+    def _open(self) -> tuple[Plan, Inventory, RunFolder]:
+        hosts = Path(self._options.contract_hosts).expanduser() if self._options.contract_hosts else None
+        plan, inventory = open_plan(self._path, hosts)
+        gates = [gate.id for gate in plan.contract.gates]
+        for gate in set(self._options.contract_gate) - set(gates):
+            raise GpuacceptError(f"--contract-gate: {self._path} has no gate {quoted(gate)}; {suggest(gate, gates)}")
+        folder = RunFolder.new_in(self._out)
+        if self._options.contract_resume:
+            folder, self._record = unfinished_run(self._out, plan.contract)
+            if plan.roster.hosts != self._record.roster.hosts:
+                raise GpuacceptError("the hosts file no longer lists the hosts that the unfinished run began with")
+            plan, inventory = open_plan(self._path, hosts, self._record.methods)
+        if self._measures:
+            folder.path.mkdir(parents=True, exist_ok=True)
+            if not folder.lock():
+                raise GpuacceptError(f"the run in {folder.path} is still going on; see `gpuaccept status`")
+        return plan, inventory, folder
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_make_collect_report(self, collector: pytest.Collector) -> pytest.CollectReport | None:
+        if not isinstance(collector, pytest.Session):
+            return None
+        return pytest.CollectReport("", "passed", None, [build_tree(collector, self._plan, self._path.absolute())])
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_collection_modifyitems(self, items: list[CaseItem]) -> None:
+        gates = self._options.contract_gate
+        resumed = set(self._record.selected) if self._record and self._record.selected is not None else None
+        named = [argument.partition("::")[2] for argument in self._options.file_or_dir or () if "::" in argument]
+
+        def is_wanted(item: CaseItem) -> bool:
+            clause = item.case.clause
+            in_gate = not gates or clause.keys.gate in gates or clause.implied
+            own = item.nodeid.partition("::")[2]
+            is_named = not named or any(own == name or own.startswith((name + "::", name + "[")) for name in named)
+            return in_gate and is_named and (resumed is None or item.case.key in resumed)
+
+        if unwanted := [item for item in items if not is_wanted(item)]:
+            self._config.hook.pytest_deselected(items=unwanted)
+            items[:] = filter(is_wanted, items)
+
+    @pytest.hookimpl(wrapper=True)
+    def pytest_runtestloop(self, session: pytest.Session) -> Generator[None, object, object]:
+        items = [item for item in session.items if isinstance(item, CaseItem)]
+        if self._measures and items:
+            # Whatever another plugin or --ff has done to the order, gates run in theirs.
+            order = {case: index for index, case in enumerate(self._plan.cases)}
+            items.sort(key=lambda item: order[item.case])
+            session.items[:] = items
+            cases = [item.case for item in items]
+            record = self._record or new_record(self._folder, self._plan, cases)
+            self._session = Session(
+                self._folder, record, self._plan, self._inventory, cases, self._options.contract_disrupt
+            )
+            self._progress = Progress(self._config, self._session)
+        return (yield)
+
+    @pytest.hookimpl(wrapper=True, tryfirst=True)
+    def pytest_runtest_protocol(self, item: pytest.Item) -> Generator[None, object, object]:
+        if self._session and self._progress and isinstance(item, CaseItem):
+            began = time.monotonic()
+            try:
+                with self._progress.showing(item.case.measurement):
+                    item.result = self._session.settle(item.case)
+            except OSError as error:
+                self._mishap = (
+                    f"the evidence cannot be written ({error.strerror}); make room, then use --contract-resume"
+                )
+                pytest.exit(self._mishap, pytest.ExitCode.INTERRUPTED)
+            item.seconds = time.monotonic() - began
+        return (yield)
+
+    @pytest.hookimpl(wrapper=True, trylast=True)
+    def pytest_runtest_makereport(self, item: pytest.Item) -> Generator[None, pytest.TestReport, pytest.TestReport]:
+        report = yield
+        if report.when == "call" and isinstance(item, CaseItem) and item.result:
+            outcomes.put_verdict(report, item, item.result)
+        return report
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_report_teststatus(self, report: pytest.TestReport) -> outcomes.Status | None:
+        return outcomes.status_of(report)
+
+    @pytest.hookimpl(wrapper=True, trylast=True)
+    def pytest_sessionfinish(self, session: pytest.Session) -> Generator[None, None, None]:
+        if not self._session:
+            yield
+            return
+        interrupted = session.exitstatus == pytest.ExitCode.INTERRUPTED
+        try:
+            # After a full disk the hosts' jobs go on, and keep their evidence for the resumed run.
+            self._results = self._session.end(stop_hosts=interrupted and not self._mishap)
+            yield
+            self._publish(self._session)
+        except OSError as error:
+            self._mishap = f"the results cannot be written ({error.strerror}); make room, then use --contract-resume"
+        if self._mishap:
+            session.exitstatus = pytest.ExitCode.INTERRUPTED
+        elif self._results and session.exitstatus in (pytest.ExitCode.OK, pytest.ExitCode.TESTS_FAILED):
+            keys = {item.case.key for item in session.items if isinstance(item, CaseItem)}
+            session.exitstatus = outcomes.exit_status(case for case in self._results.cases if case.id in keys)
+
+    def _publish(self, session: Session) -> None:
+        from ..report.signoff import write_signoff
+
+        assert self._results
+        write_signoff(session.assessment, self._results)
+        if self._html:
+            self._html.file_copy()
+        self._folder.seal(session.record)
+
+    def pytest_terminal_summary(self, terminalreporter: pytest.TerminalReporter) -> None:
+        from .summary import write_summary
+
+        if self._results and self._session:
+            write_summary(terminalreporter, self._session, self._results, self._mishap)
+        elif self._mishap:
+            terminalreporter.write_line(self._mishap, red=True)
+
+    def pytest_unconfigure(self) -> None:
+        self._folder.unlock()
+        if self._measures and not self._session and not self._record:
+            shutil.rmtree(self._folder.path, ignore_errors=True)

@@ -1,0 +1,70 @@
+"""The shape of a contract file. Methods and limits are checked by each measure's own declaration."""
+
+from typing import Annotated, Any, Literal
+
+from pydantic import BeforeValidator, Field
+
+from ..language.fields import AnyCase, Duration, Name, Section, Share, Text, Texts, YesNo
+
+Tolerance = Annotated[Share, Field(le=0.5)]
+Keys = Annotated[dict[str, Any], BeforeValidator(lambda value: value or {})]
+
+
+class Gate(Section):
+    id: Name
+    title: Text | None = None
+    stop_loss: YesNo = True
+    """Whether a host that fails here sits out the later gates."""
+
+
+class CreditTier(Section):
+    shortfall: Share
+    """The tier applies from this shortfall on, as a share of the limit."""
+    credit: Share
+    """As a share of the fee."""
+
+
+class Remedy(Section):
+    text: Text | None = None
+    credits: list[CreditTier] = Field(default_factory=list)
+    claim_within: Duration | None = None
+    """How long after a breach a claim may be made."""
+
+
+class ClauseKeys(Section):
+    id: Name
+    title: Text | None = None
+    text: Text | None = None
+    """The clause's own words in the lease."""
+    gate: Name | None = None
+    hosts: Texts = Field(default_factory=lambda: ["all"], min_length=1)
+    """Names, groups or patterns."""
+    measure: Annotated[Text, AnyCase]
+    method: Keys = Field(default_factory=dict)
+    require: Keys
+    """A limit for each metric."""
+    force: Annotated[Literal["guaranteed", "target"], AnyCase] = "guaranteed"
+    scope: Annotated[Literal["each", "total"], AnyCase] = "each"
+    tolerance: Tolerance | None = None
+    each: Keys = Field(default_factory=dict)
+    """The clause once for each of these values of a method's key."""
+    after: Name | None = None
+    """An event that the host must be back from."""
+    baseline: Keys | None = None
+    """The keys of `method` that differ in the comparison arm, or `clause` and an earlier clause's id."""
+    retest: YesNo | None = None
+    """Whether `--contract-periodic` runs it. By default it does if the clause is light."""
+    remedy: Annotated[Remedy, BeforeValidator(lambda v: {"text": v} if isinstance(v, str) else v)] | None = None
+
+
+class ContractKeys(Section):
+    contract: Text
+    """Its title."""
+    parties: dict[str, Text] = Field(default_factory=dict)
+    """Names by role, such as `customer` and `provider`."""
+    servers: Any = None
+    """How many distinct machines it is for: a number, or a number for each group."""
+    tolerance: Tolerance = 0.0
+    """Loosens limits on measured rates and times."""
+    gates: list[Gate] = Field(default_factory=list)
+    clauses: list[Any] = Field(min_length=1)

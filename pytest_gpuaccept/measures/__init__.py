@@ -1,0 +1,1 @@
+"""What a measure is, and what several of them share. The measures themselves are in `catalog`."""

@@ -1,0 +1,187 @@
+"""What a measure declares, and what it is given."""
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, ClassVar, Generic, Literal, Protocol, TypeVar
+
+from ..evidence.round import Round
+from ..language.limits import Limit
+from ..language.metrics import Metric
+from ..verdict.intervals import over_repeats
+from ..verdict.reading import Findings
+from .method import Limits, Method
+
+M = TypeVar("M", bound=Method)
+Item = TypeVar("Item")
+Resource = Literal["disk", "network", "gpu", "cpu"]
+
+
+@dataclass(frozen=True)
+class Job:
+    """One round's work for the agent: `agent/jobs/<kind>.py` with these `args`, which go into the evidence."""
+
+    kind: str
+    args: dict[str, Any]
+    limit: float  # seconds after which the host gives it up; generous
+    inputs: Mapping[str, bytes] = field(default_factory=dict)  # held in the job's memory and never stored
+
+
+@dataclass(frozen=True)
+class Footprint:
+    """What one round on one host is expected to take and to do. Cheap to work out."""
+
+    seconds: float = 0.0
+    written: float = 0.0  # bytes
+    sent: float = 0.0  # bytes, over the network
+    loads: tuple[Resource, ...] = ()
+    path: str | None = None  # hosts that share the storage behind it take turns
+    shared: bool = False  # all hosts load one thing, so all take turns
+    tools: tuple[str, ...] = ()  # programs that it needs; "a|b" where either will do
+    disruption: str = ""  # what it does that needs --contract-disrupt, as in "it fills the volume"
+
+
+@dataclass(frozen=True)
+class Requirement:
+    metric: Metric
+    limit: Limit
+
+
+@dataclass(frozen=True, eq=False)
+class Terms:
+    """One clause, at one value of its `each`."""
+
+    clause_id: str
+    measure: "Measure[Any]"
+    method: Method
+    requirements: tuple[Requirement, ...]
+    force: str = "guaranteed"
+    baseline: Method | None = None
+    variant: dict[str, str] = field(default_factory=dict)
+
+    @property
+    def rounds(self) -> list["PlannedRound"]:
+        """The arms alternate, so that a drift of the host falls on both."""
+        arms = [("baseline", self.baseline)] if self.baseline else []
+        return [
+            PlannedRound(f"{arm}-{number + 1}", arm, method)
+            for number in range(self.method.repeats)
+            for arm, method in (*arms, ("main", self.method))
+        ]
+
+
+@dataclass(frozen=True)
+class PlannedRound:
+    name: str
+    arm: str
+    method: Any
+
+
+@dataclass(frozen=True)
+class Context:
+    """What lies outside one method."""
+
+    folder: Path  # the contract's; files that the controller reads are relative to it
+    terms: Callable[[str], list[Terms]]  # of another clause, by id
+    hosts: Sequence[str] = ()  # this clause's
+    known_hosts: Sequence[str] = ()  # all in the hosts file
+    peers: Sequence[str] = ()
+    events: Sequence[str] = ()
+    host: str = ""  # the one being measured or read
+    findings: Callable[[str], Findings] | None = None  # in `read`: those of a clause in `sources`, for this host
+
+
+class Collector(Protocol):
+    """What a measure's own `collect` works with. Every call is safe to repeat in a resumed run."""
+
+    @property
+    def hosts(self) -> list[str]:
+        """Those still to be measured."""
+
+    @property
+    def rounds(self) -> list[PlannedRound]: ...
+
+    @property
+    def total(self) -> bool:
+        """Whether the scope is `total`."""
+
+    @property
+    def context(self) -> Context: ...
+
+    def on_each_host(self) -> None:
+        """The usual way: all rounds as one detached job on every host, with turns taken where they compete."""
+
+    def at_once(self, work: Callable[[str], None], hosts: Iterable[str]) -> None:
+        """A thread for each host. An `Unmeasurable` from `work` becomes that host's error."""
+
+    def run(
+        self,
+        host: str,
+        job: Job,
+        name: str,
+        filed_under: str | None = None,
+        setup: str | None = None,
+        answer: Callable[[Any], Any] | None = None,
+    ) -> Round:
+        """Run one round on `host` and store it as `name`. `answer` replies to the job's `ask`."""
+
+    def stored(self, host: str, name: str) -> Round | None: ...
+
+    def store(self, host: str, name: str, facts: dict[str, Any], files: Mapping[str, bytes] | None = None) -> None:
+        """Store a round that the controller itself witnessed."""
+
+    def address(self, name: str) -> tuple[str, int | None]:
+        """The data-network address of a host, or the address and port of a peer."""
+
+
+class Measure(Generic[M]):
+    """A subclass's docstring is the wording of its method, in the annex and the reference."""
+
+    name: ClassVar[str]
+    method: type[M]
+    metrics: ClassVar[tuple[Metric, ...]]
+    tried_on: ClassVar[str]  # what real thing it has met, or that it has met only recorded output
+    pointers: ClassVar[frozenset[str]] = frozenset()  # keys that say where, not how much: a baseline may differ there
+    on_hosts: ClassVar[bool] = True  # otherwise it has one case, under the name `contract`
+    unattended: ClassVar[bool] = True  # its job needs no controller, so a soak can repeat it
+
+    def metric(self, name: str, method: M | None, written: str | list[str]) -> Metric | None:
+        return next((metric for metric in self.metrics if metric.name == name), None)
+
+    def settle(self, method: M, limits: Limits) -> M:
+        """Fill in defaults that depend on other keys or on the limits. Raises `BadKey`."""
+        return method
+
+    def check(self, method: M, context: Context) -> None:
+        """Before any login, raise `BadKey` for a file, peer or event that does not exist."""
+
+    def sources(self, method: M) -> dict[str, str]:
+        """Earlier clauses whose findings `read` needs, each with the key that names it."""
+        return {}
+
+    def footprint(self, method: M, context: Context) -> Footprint:
+        return Footprint()
+
+    def job(self, method: M, context: Context) -> Job:
+        raise NotImplementedError
+
+    def collect(self, collector: Collector) -> None:
+        """Leave evidence for each of `collector.rounds`, for each of `collector.hosts`."""
+        collector.on_each_host()
+
+    def read_round(self, method: M, evidence: Round) -> Findings:
+        """Pure. Raises `Unmeasurable` where the evidence is invalid."""
+        raise NotImplementedError
+
+    def read(self, method: M, rounds: Sequence[Round], context: Context) -> Findings:
+        """One arm's rounds on one host. Each of them ran to its end."""
+        return over_repeats([self.read_round(method, evidence) for evidence in rounds])
+
+    def read_total(self, method: M, evidence: Mapping[str, Round]) -> Findings:
+        """One round of all hosts, for the metrics that add up."""
+        raise NotImplementedError
+
+    def identity(self, evidence: Round) -> dict[str, str]:
+        """What would show a swap later: serial numbers, drivers, mounts, server versions."""
+        mount = evidence.facts.get("mount")
+        return {f"mount {mount['path']}": f"{mount['source']} ({mount['type']})"} if mount else {}

@@ -1,0 +1,40 @@
+from collections import defaultdict
+from collections.abc import Mapping
+
+from ...errors import Unmeasurable
+from ...evidence.round import Round
+from ...language.metrics import Metric
+from ...language.text import listed
+from ...language.units import COUNT
+from ...verdict.reading import Findings, Reading
+from ..base import Context, Job, Measure
+from ..method import Method
+
+
+class Servers(Measure[Method]):
+    """The hosts are counted by their kernels' boot ids, so two names or containers on one machine count once. Too few
+    is inconclusive, as the hosts file may not list them all. A contract's `servers` key is such a clause."""
+
+    name = "servers"
+    method = Method
+    metrics = (Metric("count", COUNT, "Distinct machines; for `scope: total`.", "higher", adds_up=True),)
+    tried_on = "real kernels and namespaces"
+
+    def job(self, method: Method, context: Context) -> Job:
+        return Job("identity", {}, 30)
+
+    def read_round(self, method: Method, evidence: Round) -> Findings:
+        return self.read_total(method, {"": evidence})
+
+    def read_total(self, method: Method, evidence: Mapping[str, Round]) -> Findings:
+        machines = defaultdict(list)
+        for host, each in evidence.items():
+            if not each.facts["boot_id"]:
+                raise Unmeasurable(f"{host} does not show its kernel's boot id")
+            machines[each.facts["boot_id"]].append(host)
+        twins = next((hosts for hosts in machines.values() if len(hosts) > 1), None)
+        why = f"{listed(twins)} are one machine" if twins else "the hosts file lists no more"
+        return {"count": Reading.exact(len(machines)).may_be_higher(f"{why}; list every leased server there")}
+
+
+MEASURE = Servers()

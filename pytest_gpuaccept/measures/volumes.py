@@ -1,0 +1,33 @@
+"""What the recorded mount behind a path says about a reading."""
+
+from collections.abc import Iterator
+from typing import Any
+
+Mount = dict[str, Any]
+Device = dict[str, Any]
+
+
+def devices_of(mount: Mount) -> Iterator[Device]:
+    """Every layer under the filesystem, from the top."""
+    layer = mount["devices"]
+    while layer:
+        yield from layer
+        layer = [lower for device in layer for lower in device["under"]]
+
+
+def root_disk_note(mount: Mount) -> str:
+    """An unmounted /data is a folder on the root disk."""
+    on_root = mount["mount_point"] == "/" and mount["path"] != "/"
+    return f"{mount['path']} is a folder on the root filesystem, not a mount of its own" if on_root else ""
+
+
+def hidden_cache(mount: Mount, working_set: float, memory: float) -> str:
+    """Why direct or cold reads of this volume may still have come from the host's memory; empty if they cannot."""
+    if working_set >= 2 * memory:
+        return ""
+    remedy = "a working set of twice the host's memory would settle it"
+    if mount["type"] == "zfs":
+        return f"ZFS may serve direct I/O from its own cache; {remedy}"
+    if any(device.get("loop_direct") == "0" for device in devices_of(mount)):
+        return f"the volume is a loop device over a cached file; {remedy}"
+    return ""

@@ -1,0 +1,79 @@
+"""Like results folded together, worst first, so that 512 hosts read like one."""
+
+import math
+import re
+from collections import defaultdict
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+from ..language.text import listed
+from ..run.record import CaseResult
+from ..verdict.rule import WORST_FIRST
+
+
+@dataclass(frozen=True)
+class Row:
+    """The hosts on which one limit of one clause got one verdict. `cases` is worst first."""
+
+    cases: list[CaseResult]
+
+    @property
+    def worst(self) -> CaseResult:
+        return self.cases[0]
+
+    @property
+    def hosts(self) -> str:
+        return host_ranges(case.host for case in self.cases)
+
+    @property
+    def metric(self) -> str:
+        variant = ", ".join(f"{key} {value}" for key, value in self.worst.variant.items())
+        return f"{self.worst.metric} ({variant})" if variant else self.worst.metric
+
+
+def badness(case: CaseResult) -> tuple[int, float]:
+    return WORST_FIRST.index(case.verdict), math.inf if case.margin is None else case.margin
+
+
+def fold(cases: Iterable[CaseResult]) -> list[Row]:
+    """In the contract's order; within one limit, worst first."""
+    limits: dict[object, dict[str, list[CaseResult]]] = defaultdict(lambda: defaultdict(list))
+    for case in cases:
+        limits[case.clause, case.metric, tuple(case.variant.items())][case.verdict].append(case)
+    return [
+        Row(sorted(by_verdict[verdict], key=badness))
+        for by_verdict in limits.values()
+        for verdict in WORST_FIRST
+        if verdict in by_verdict
+    ]
+
+
+def host_ranges(hosts: Iterable[str], most: int = 4) -> str:
+    """`gpu-[01-07], store`."""
+    numbered = sorted(
+        (match[1], len(match[2]), int(match[2]))
+        if (match := re.fullmatch(r"(.*?)([0-9]{1,9})", host))
+        else (host, 0, 0)
+        for host in set(hosts)
+    )
+    runs: list[tuple[str, int, int, int]] = []
+    for stem, width, number in numbered:
+        if runs and width and runs[-1][:2] == (stem, width) and runs[-1][3] == number - 1:
+            runs[-1] = (stem, width, runs[-1][2], number)
+        else:
+            runs.append((stem, width, number, number))
+    names = [
+        stem
+        if not width
+        else f"{stem}{first:0{width}}"
+        if first == last
+        else f"{stem}[{first:0{width}}-{last:0{width}}]"
+        for stem, width, first, last in runs
+    ]
+    return listed(names) if len(names) <= most else f"{', '.join(names[:most])}, … ({len(numbered):,} hosts)"
+
+
+def show_margin(margin: float | None) -> str:
+    if margin is None:
+        return ""
+    return "0%" if not margin else f"{margin + 1:,.0f}x" if margin >= 9 else f"{margin:+.1%}"

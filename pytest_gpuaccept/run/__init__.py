@@ -1,0 +1,1 @@
+"""Plans a contract, collects its evidence, and derives the results."""

@@ -1,0 +1,142 @@
+"""Collects one measurement's evidence from its hosts."""
+
+import re
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import replace
+from typing import Any
+
+from ..errors import Stopped, Unmeasurable
+from ..evidence.round import Round
+from ..evidence.shelf import Shelf
+from ..hosts.fleet import Fleet
+from ..measures.base import Job
+from .folder import RunFolder
+from .jobs import Order, RoundOrder, see_through
+from .plan import Measurement, Plan
+from .together import StartingLine
+
+
+class HostCollector:
+    """See `measures.base.Collector`."""
+
+    def __init__(self, plan: Plan, measurement: Measurement, hosts: list[str], fleet: Fleet, folder: RunFolder) -> None:
+        self.hosts = hosts
+        self.rounds = measurement.terms.rounds
+        self.total = measurement.clause.total
+        self.context = replace(plan.context(measurement.clause), hosts=measurement.hosts)
+        self._measurement, self._fleet, self._folder = measurement, fleet, folder
+        self._footprints = plan.footprints(measurement)
+        self._loads = self._footprints[0].loads
+        self._line = StartingLine(folder.evidence / measurement.id / "starts.json", len(hosts), fleet.stopping)
+
+    def on_each_host(self) -> None:
+        queues = [[host] for host in self.hosts] if self.total else self._turns()
+
+        def one_after_another(queue: list[str]) -> None:
+            for host in queue:
+                self._guarded(self.run_rounds, host)
+
+        self._fleet.at_once(one_after_another, queues)
+
+    def run_rounds(self, host: str) -> None:
+        measure, context = self._measurement.terms.measure, replace(self.context, host=host)
+        jobs = {planned.arm: planned.method for planned in self.rounds}
+        jobs = {arm: measure.job(method, context) for arm, method in jobs.items()}
+        rounds = [RoundOrder(each.name, each.arm, jobs[each.arm], each.method.setup) for each in self.rounds]
+        order = Order(rounds, sum(each.seconds for each in self._footprints), self._loads, self.total)
+        connection = self._fleet[host]
+        see_through(
+            connection, order, self.shelf(host), self._fleet.stopping, lambda n, _: self._line.wait(connection, n)
+        )
+
+    def at_once(self, work: Callable[[str], None], hosts: Iterable[str]) -> None:
+        self._fleet.at_once(lambda host: self._guarded(work, host), hosts)
+
+    def run(
+        self,
+        host: str,
+        job: Job,
+        name: str,
+        filed_under: str | None = None,
+        setup: str | None = None,
+        answer: Callable[[Any], Any] | None = None,
+    ) -> Round:
+        shelf, connection = self.shelf(filed_under or host), self._fleet[host]
+        starts = [planned.name for planned in self.rounds]
+
+        def reply(number: int, question: Any) -> Any:
+            if answer:
+                return answer(question)
+            return self._line.wait(connection, number + 1000 * starts.index(name))
+
+        together = self.total and answer is None and name in starts
+        order = Order([RoundOrder(name, "main", job, setup)], self._footprints[0].seconds, self._loads, together)
+        see_through(connection, order, shelf, self._fleet.stopping, reply)
+        evidence = shelf.round(name)
+        if evidence.record["status"] != "done":
+            self._line.leave()
+        return evidence
+
+    def stored(self, host: str, name: str) -> Round | None:
+        return self.shelf(host).round(name) if self.shelf(host).has([name]) else None
+
+    def store(self, host: str, name: str, facts: dict[str, Any], files: Mapping[str, bytes] | None = None) -> None:
+        if not self.shelf(host).has([name]):
+            self.shelf(host).put(name, {"kind": "controller", "facts": facts}, files)
+
+    def address(self, name: str) -> tuple[str, int | None]:
+        peer = self._fleet.inventory.peers.get(name)
+        return (peer.address, peer.port) if peer else (self._fleet[name].address, None)
+
+    def shelf(self, host: str) -> Shelf:
+        return self._folder.shelf(self._measurement.id, host)
+
+    def _guarded(self, work: Callable[[str], None], host: str) -> None:
+        try:
+            work(host)
+        except Unmeasurable as error:
+            if self._fleet.stopping.is_set():
+                raise Stopped from None
+            self.shelf(host).note_trouble(str(error))
+        finally:
+            self._line.leave()
+
+    def _turns(self) -> list[list[str]]:
+        """Hosts that would compete stand in one queue."""
+        if any(footprint.shared for footprint in self._footprints):
+            return [self.hosts]
+        paths = {footprint.path for footprint in self._footprints if footprint.path and footprint.loads}
+        if not paths or len(self.hosts) < 2:
+            return [[host] for host in self.hosts]
+        stores = self._fleet.at_once(lambda host: {self._storage(host, path) for path in paths}, self.hosts)
+        return _linked(dict(zip(self.hosts, stores, strict=True)))
+
+    def _storage(self, host: str, path: str) -> str:
+        connection = self._fleet[host]
+        try:
+            mount = connection.ask("mounts", path=path)
+        except Unmeasurable:
+            return host  # its job will say what is wrong
+        if mount["network"]:
+            return f"{mount['type'][:3]} {re.split(':/', mount['source'])[0]}"  # two exports of a server compete too
+        return f"{connection.hello['boot_id'] or host} {mount['device']}"
+
+
+def _linked(stores: dict[str, set[str]]) -> list[list[str]]:
+    """Groups of hosts that are joined through any store."""
+    leader = {host: host for host in stores}
+
+    def leader_of(host: str) -> str:
+        while leader[host] != host:
+            host = leader[host]
+        return host
+
+    first_user: dict[str, str] = {}
+    for host, used in stores.items():
+        for store in used:
+            leader[leader_of(host)] = leader_of(first_user.setdefault(store, host))
+    groups = defaultdict(list)
+    for host in stores:
+        groups[leader_of(host)].append(host)
+    return list(groups.values())

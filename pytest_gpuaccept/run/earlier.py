@@ -1,0 +1,74 @@
+"""What a run takes from the earlier runs beside it: gates that were failed, and recorded results."""
+
+import contextlib
+import shutil
+from collections.abc import Iterator
+from functools import cached_property
+
+from ..errors import GpuacceptError
+from ..evidence.files import UNFINISHED, write_json
+from ..measures.base import Terms
+from .folder import RunFolder, runs_in
+from .plan import Plan
+from .record import RunRecord
+
+
+class EarlierRuns:
+    def __init__(self, folder: RunFolder, plan: Plan) -> None:
+        self._folder = folder
+        self._plan = plan
+
+    def failed(self, keys: set[str]) -> set[str]:
+        """The cases among `keys` that failed when they last ran, under this very contract."""
+        failed, unsettled = set(), set(keys)
+        for run, record in self._runs if unsettled else ():
+            if record.contract.sha256 == self._plan.contract.sha256 and run.has_results():
+                ran = [case for case in run.results().cases if case.id in unsettled and case.verdict != "not_run"]
+                failed |= {case.id for case in ran if case.verdict == "fail"}
+                unsettled -= {case.id for case in ran}
+            if not unsettled:
+                break
+        return failed
+
+    def borrow(self, terms: Terms, hosts: list[str]) -> None:
+        """Copy in the latest evidence of a clause that this run does not measure, so that the run stands alone."""
+        measurement = self._plan.measurement_of[terms]
+        names = [planned.name for planned in terms.rounds]
+        wanted = [host for host in hosts if not self._folder.shelf(measurement.id, host).folder.exists()]
+        for run, earlier_id in self._same_measurement(terms) if wanted else ():
+            found = [host for host in wanted if run.shelf(earlier_id, host).has(names)]
+            if measurement.clause.total and len(found) < len(wanted):
+                continue  # a total is of hosts that ran together
+            for host in found:
+                target = self._folder.shelf(measurement.id, host).folder
+                draft = target.with_name(target.name + UNFINISHED)
+                shutil.copytree(run.shelf(earlier_id, host).folder, draft, dirs_exist_ok=True)
+                if not (draft / "borrowed.json").exists():
+                    write_json(draft / "borrowed.json", {"run": run.path.name})
+                draft.rename(target)
+                wanted.remove(host)
+            if not wanted:
+                return
+
+    def _same_measurement(self, terms: Terms) -> Iterator[tuple[RunFolder, str]]:
+        """An amended contract may still use a result, but only one measured in the very same way."""
+        contract = self._plan.contract
+        method = contract.methods[terms.clause_id][contract.terms(terms.clause_id).index(terms)]
+        for run, record in self._runs:
+            recorded = record.methods.get(terms.clause_id, [])
+            if record.contract.title == contract.title and method in recorded:
+                plan = run.plan()
+                then = plan.contract.terms(terms.clause_id)[recorded.index(method)]
+                ours, theirs = self._plan.measurement_of[terms], plan.measurement_of[then]
+                company = [each.clause.total and each.hosts for each in (ours, theirs)]
+                if then.measure is terms.measure and company[0] == company[1]:
+                    yield run, theirs.id
+
+    @cached_property
+    def _runs(self) -> list[tuple[RunFolder, RunRecord]]:
+        runs = []
+        for run in runs_in(self._folder.path.parent):
+            with contextlib.suppress(GpuacceptError):  # a damaged folder of another run must not stop this one
+                if run.path != self._folder.path:
+                    runs.append((run, run.record()))
+        return runs

@@ -1,0 +1,112 @@
+"""A run's folder, and the earlier ones beside it."""
+
+import fcntl
+import json
+import os
+import secrets
+from collections.abc import Iterator
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import TypeVar
+
+from pydantic import ValidationError
+
+from ..contract.load import read_contract
+from ..errors import GpuacceptError
+from ..evidence.files import write_whole
+from ..evidence.shelf import Shelf
+from ..language.yamlfile import YamlFile
+from .manifest import seal
+from .plan import Plan
+from .record import FORMAT, Results, RunRecord, Stored
+
+S = TypeVar("S", bound=Stored)
+
+
+class RunFolder:
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self.evidence = path / "evidence"
+        self.contract = path / "contract.yaml"
+        self._lock: int | None = None
+
+    @classmethod
+    def new_in(cls, out: Path) -> "RunFolder":
+        """Names sort by time."""
+        now = datetime.now(UTC)
+        return cls(out / f"{now:%Y-%m-%dT%H%M%SZ}-{now.microsecond // 1000:03}{secrets.token_hex(2)}")
+
+    def shelf(self, measurement: str, host: str) -> Shelf:
+        return Shelf(self.evidence / measurement / host)
+
+    def record(self) -> RunRecord:
+        return self._read("run.json", RunRecord)
+
+    def results(self) -> Results:
+        return self._read("results.json", Results)
+
+    def has_results(self) -> bool:
+        return (self.path / "results.json").exists()
+
+    def write(self, stored: RunRecord | Results) -> None:
+        name = "run.json" if isinstance(stored, RunRecord) else "results.json"
+        write_whole(self.path / name, stored.as_file())
+
+    def seal(self, record: RunRecord) -> None:
+        """Only now can run.json say that the run is finished."""
+        seal(self.path, {"run.json": record.as_file()})
+
+    def plan(self) -> Plan:
+        """As it was when the run began, whatever has become of the defaults and the hosts file since."""
+        record = self.record()
+        contract = read_contract(YamlFile.read(self.contract), record.methods)
+        plan = Plan(contract, record.roster, self.path)
+        contract.file.raise_mistakes()
+        return plan
+
+    def lock(self) -> bool:
+        """Whether this process now has the run to itself."""
+        handle = os.open(self.path, os.O_RDONLY)
+        try:
+            fcntl.flock(handle, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            os.close(handle)
+            return False
+        except OSError:
+            pass  # some network filesystems lock no folders
+        self._lock = handle
+        return True
+
+    def unlock(self) -> None:
+        if self._lock is not None:
+            os.close(self._lock)
+            self._lock = None
+
+    def _read(self, name: str, kind: type[S]) -> S:
+        path = self.path / name
+        try:
+            content = path.read_bytes()
+            stored = kind.model_validate_json(content)
+        except OSError as error:
+            raise GpuacceptError(f"{path}: {error.strerror}; name the folder of one run") from None
+        except ValidationError:
+            stored = None
+        if stored is None or getattr(stored, "format", FORMAT) > FORMAT:
+            newer = _format_of(content) > FORMAT
+            raise GpuacceptError(
+                f"{path} {'is of a newer format; upgrade pytest-gpuaccept' if newer else 'is damaged'}"
+            )
+        return stored
+
+
+def _format_of(content: bytes) -> int:
+    try:
+        return int(json.loads(content)["format"])
+    except (ValueError, TypeError, KeyError, RecursionError):
+        return 0
+
+
+def runs_in(out: Path) -> Iterator[RunFolder]:
+    """Newest first."""
+    folders = sorted(out.iterdir(), reverse=True) if out.is_dir() else []
+    return (RunFolder(folder) for folder in folders if (folder / "run.json").is_file())

@@ -1,0 +1,91 @@
+"""run.json and results.json. Both are stored by users, so every later release must open them."""
+
+from collections.abc import Iterable
+from datetime import datetime
+from typing import Any, Literal
+
+from pydantic import BaseModel, ConfigDict
+
+from ..verdict.rule import Verdict
+from .plan import Roster
+
+FORMAT = 1
+Decision = Literal["accepted", "rejected", "incomplete"]
+
+
+class Stored(BaseModel):
+    model_config = ConfigDict(defer_build=True)
+
+    def as_file(self) -> bytes:
+        return self.model_dump_json(indent=1).encode() + b"\n"
+
+
+class ContractRef(Stored):
+    title: str
+    file: str
+    sha256: str
+
+
+class RunRecord(Stored):
+    """With the contract and the evidence, all that the results are derived from."""
+
+    format: int = FORMAT
+    id: str
+    version: str
+    started: datetime
+    ended: datetime | None = None
+    finished: bool = False  # nothing is left for --contract-resume
+    contract: ContractRef
+    roster: Roster
+    methods: dict[str, list[dict[str, Any]]]
+    selected: list[str] | None = None  # the keys of the cases to run; None for all
+    withheld: dict[str, dict[str, str]] = {}  # why a host sat out, by measurement and host
+
+
+class CaseResult(Stored):
+    """Numbers are in base units. An open end of an interval is null."""
+
+    id: str
+    clause: str
+    metric: str
+    host: str
+    gate: str | None
+    variant: dict[str, int | str]
+    force: str
+    measure: str
+    limit: str
+    verdict: Verdict
+    reason: str
+    value: float | str | None = None
+    low: float | None = None
+    high: float | None = None
+    unit: str = ""
+    shown: str = ""
+    interval: str = ""
+    margin: float | None = None
+    measured: float | None = None  # the two arms, where `value` is their ratio
+    baseline: float | None = None
+    measured_at: datetime | None = None
+    evidence: str | None = None  # a folder within the run's
+    behind: float | None = None  # how far it trails its group's median, where that is notable
+
+    @property
+    def guaranteed(self) -> bool:
+        return self.force == "guaranteed"
+
+
+class Results(Stored):
+    format: int = FORMAT
+    verdict: Decision
+    run: str
+    version: str
+    contract: ContractRef
+    started: datetime
+    ended: datetime | None
+    identity: dict[str, dict[str, str]] = {}  # by host: what would show a swap
+    cases: list[CaseResult]
+
+
+def decision(cases: Iterable[CaseResult]) -> Decision:
+    verdicts = {case.verdict for case in cases if case.guaranteed}
+    return "rejected" if "fail" in verdicts else "accepted" if verdicts == {"pass"} else "incomplete"

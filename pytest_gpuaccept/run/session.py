@@ -1,0 +1,141 @@
+"""One sitting of a run: what is measured when, on which hosts, and how it ends."""
+
+import contextlib
+from collections import defaultdict
+from datetime import UTC, datetime
+from pathlib import Path
+
+from .. import __version__
+from ..errors import GpuacceptError, Unreachable
+from ..evidence.files import write_json, write_whole
+from ..hosts.fleet import Fleet, run_at_once
+from ..hosts.inventory import Inventory
+from .assessment import Assessment
+from .collector import HostCollector
+from .earlier import EarlierRuns
+from .folder import RunFolder
+from .plan import NO_HOST, Case, Measurement, Plan
+from .record import CaseResult, ContractRef, Results, RunRecord
+
+RELEASE_SECONDS = 5
+
+
+def new_record(folder: RunFolder, plan: Plan, selected: list[Case]) -> RunRecord:
+    contract = plan.contract
+    return RunRecord(
+        id=folder.path.name,
+        version=__version__,
+        started=datetime.now(UTC).replace(microsecond=0),
+        contract=ContractRef(title=contract.title, file=Path(contract.file.name).name, sha256=contract.sha256),
+        roster=plan.roster,
+        methods=contract.methods,
+        selected=None if len(selected) == len(plan.cases) else [case.key for case in selected],
+    )
+
+
+class Session:
+    def __init__(
+        self, folder: RunFolder, record: RunRecord, plan: Plan, inventory: Inventory, cases: list[Case], disrupt: bool
+    ) -> None:
+        self.folder, self.record, self.plan = folder, record, plan
+        self.assessment = Assessment(folder, record, plan)
+        self.pending: dict[Measurement, dict[str, None]] = defaultdict(dict)  # the hosts of each, in order
+        for case in cases:
+            self.pending[case.measurement].update(dict.fromkeys(case.hosts))
+        self._disrupt = disrupt
+        self._fleet = Fleet(inventory, record.id)
+        self._earlier = EarlierRuns(folder, plan)
+        self._judged: dict[str, CaseResult] = {}
+        self._sitting_out: dict[str | None, dict[str, str]] = {}
+        self._has_loose_ends = self._measuring = self._begun = False
+        self.notices: list[str] = []
+
+    def _begin(self) -> None:
+        self._begun = True
+        write_whole(self.folder.contract, self.plan.contract.file.content)
+        self.record.ended, self.record.withheld = None, {}
+        self.folder.write(self.record)
+        self._fleet.log_in_ahead({host for hosts in self.pending.values() for host in hosts} - {NO_HOST})
+
+    def settle(self, case: Case) -> CaseResult:
+        """A clause's first case measures it, on all its selected hosts."""
+        if not self._begun:
+            self._begin()
+        if case.measurement in self.pending:
+            self._measuring = True
+            self._measure(case.measurement)
+            self._measuring = False
+            del self.pending[case.measurement]
+        self._borrow_for(case)
+        result = self._judged[case.key] = self.assessment.result(case)
+        return result
+
+    def end(self, stop_hosts: bool) -> Results:
+        """Stops what still runs on the hosts, and writes the results whatever has happened."""
+        if stop_hosts or not (self._has_loose_ends or self._measuring):
+            self._release_hosts()
+        for toolbox in self._fleet.toolboxes.values():
+            write_json(self.folder.evidence / f"tools-{toolbox.sha256[:16]}.json", toolbox.files)
+        self._fleet.close()
+        unreached = any(self.assessment.is_selected(case) and case.key not in self._judged for case in self.plan.cases)
+        self.record.finished = not (unreached or self._has_loose_ends)
+        self.record.ended = datetime.now(UTC).replace(microsecond=0)
+        results = self.assessment.results()
+        self.folder.write(results)
+        return results
+
+    def _measure(self, measurement: Measurement) -> None:
+        names = [planned.name for planned in measurement.terms.rounds]
+        hosts = [host for host in self.pending[measurement] if not self.folder.shelf(measurement.id, host).has(names)]
+        if withheld := self._withheld(measurement, hosts):
+            self.record.withheld[measurement.id] = withheld
+            hosts = [] if measurement.clause.total else [host for host in hosts if host not in withheld]
+        if hosts:
+            measurement.terms.measure.collect(HostCollector(self.plan, measurement, hosts, self._fleet, self.folder))
+        # A host that was lost may still hold a job's evidence.
+        lost = [self._fleet[host] for host in hosts if host != NO_HOST]
+        self._has_loose_ends |= any(isinstance(each.failure, Unreachable) and each.hello for each in lost)
+
+    def _withheld(self, measurement: Measurement, hosts: list[str]) -> dict[str, str]:
+        gate = measurement.clause.keys.gate
+        if gate not in self._sitting_out:
+            self._sitting_out[gate] = self._stop_losses(gate)
+        withheld = {host: self._sitting_out[gate][host] for host in hosts if host in self._sitting_out[gate]}
+        disruption = next((each.disruption for each in self.plan.footprints(measurement) if each.disruption), "")
+        if disruption and not self._disrupt:
+            return dict.fromkeys(hosts, f"it needs --contract-disrupt: {disruption}") | withheld
+        return withheld
+
+    def _stop_losses(self, gate: str | None) -> dict[str, str]:
+        """The hosts that failed an earlier gate, in this run or when that gate last ran."""
+        gates = [each.id for each in self.plan.contract.gates]
+        earlier = {each.id for each in self.plan.contract.gates[: gates.index(gate) if gate else 0] if each.stop_loss}
+        cases = [
+            case for case in self.plan.cases if case.clause.keys.gate in earlier and case.terms.force == "guaranteed"
+        ]
+        ran = {key: result.verdict for key, result in self._judged.items() if result.verdict != "not_run"}
+        failed = self._earlier.failed({case.key for case in cases} - set(ran))
+        return {
+            host: f"stopped at gate {case.clause.keys.gate}: clause {case.clause.id} failed"
+            for case in reversed(cases)
+            if ran.get(case.key) == "fail" or case.key in failed
+            for host in case.hosts
+        }
+
+    def _borrow_for(self, case: Case) -> None:
+        terms = case.terms
+        for clause_id in filter(None, (case.clause.baseline_clause, *terms.measure.sources(terms.method))):
+            with contextlib.suppress(GpuacceptError):  # the assessment will say that there is none
+                source, subject = self.plan.source(terms, case.host, clause_id)
+                measurement = self.plan.measurement_of[source]
+                self._earlier.borrow(source, measurement.hosts if measurement.clause.total else [subject])
+
+    def _release_hosts(self) -> None:
+        def release(name: str) -> None:
+            with contextlib.suppress(GpuacceptError):
+                self._fleet[name].attempt({"op": "release", "wait": RELEASE_SECONDS})
+
+        self._fleet.stopping.set()
+        reached = [name for name, each in self._fleet.connections.items() if each.hello and not each.failure]
+        with contextlib.suppress(KeyboardInterrupt):
+            run_at_once(release, reached, self._fleet.stopping, patience=RELEASE_SECONDS + 1)

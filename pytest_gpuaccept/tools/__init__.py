@@ -1,0 +1,1 @@
+"""Parsers for the output of outside tools, one file a tool."""

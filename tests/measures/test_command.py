@@ -1,0 +1,46 @@
+import pytest
+from support import command
+
+
+@pytest.mark.parametrize(
+    ("run", "method", "limit", "verdict", "value"),
+    [
+        ("echo 8", {}, "exactly 8", "pass", 8),
+        ("echo 7", {}, "8", "fail", 7),
+        ("echo 5", {"unit": "GB/s"}, "at least 39 Gbps", "pass", 5e9),
+        ("echo 1.200", {"unit": "ms"}, "2 ms", "pass", 0.0012),
+        ("echo 900 MB/s", {"unit": "GB/s"}, "1 GB/s", "fail", 9e8),
+        ("echo 16,000", {"unit": "IOPS"}, "16K IOPS", "pass", 16000),
+        ("echo -3", {}, "between -5 and 0", "pass", -3),
+        ("echo XFS", {}, ["ext4", "xfs"], "pass", "XFS"),
+        ("echo 550.90.07", {"unit": "version"}, "at least 550.100", "fail", "550.90.07"),
+        ("printf 'a=9\\na=4\\n'", {"regex": r"a=(\d+)"}, "at least 5", "fail", 4),
+        ("""echo '{"a": [{"b": 3}]}'""", {"json_path": "a[0].b"}, "3", "pass", 3),
+        ("echo fine | grep -c Xid", {}, "at most 0", "pass", 0),
+        ("yes 1 | head -1", {}, "1", "pass", 1),
+    ],
+)
+def test_reads_the_value(lease, run, method, limit, verdict, value):
+    case = lease.measure(command("1", run, limit, method=method)).case()
+    assert (case["verdict"], case["value"]) == (verdict, value)
+
+
+@pytest.mark.parametrize(
+    ("run", "method", "said"),
+    [
+        ("no-such-tool | wc -l", {}, "not found"),
+        ("cat /no/such/log | grep -c Xid", {}, "No such file"),
+        ("echo 0; exit 3", {}, "status 3"),
+        ("true", {}, "no value"),
+        ("echo N/A", {}, "not a number"),
+        ("echo nan", {}, "not a number"),
+        ("echo 0; kill -9 $$", {}, "signal 9"),
+        ("sleep 30", {"timeout": "0.2 s"}, "still running"),
+        ("yes 0", {}, "printed more than"),
+        ("echo 0", {"regex": "x"}, "matches nothing"),
+    ],
+)
+def test_a_broken_command_is_never_a_zero(lease, run, method, said):
+    case = lease.measure(command("1", run, "at most 0", method=method)).case()
+    assert case["verdict"] == "error"
+    assert said in case["reason"]
