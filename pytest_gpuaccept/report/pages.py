@@ -1,0 +1,40 @@
+"""Fills the templates. Whatever is put into one is escaped."""
+
+from datetime import UTC, datetime
+from functools import cache
+from typing import Any
+
+from jinja2 import Environment, PackageLoader, StrictUndefined
+from markupsafe import Markup
+
+from .. import __version__
+from ..language.text import counted
+
+
+def render(template: str, **values: Any) -> Markup:
+    return Markup(_environment().get_template(template).render(**values))
+
+
+def utc(moment: datetime | float, seconds: bool = False) -> str:
+    moment = moment.astimezone(UTC) if isinstance(moment, datetime) else datetime.fromtimestamp(moment, UTC)
+    return f"{moment:%Y-%m-%d %H:%M{':%S' if seconds else ''}} UTC"
+
+
+def _css_string(text: str) -> Markup:
+    """HTML's escapes mean nothing inside <style>."""
+    return Markup('"' + "".join(each if each.isalnum() else f"\\{ord(each):06x}" for each in text) + '"')
+
+
+@cache
+def _environment() -> Environment:
+    environment = Environment(
+        loader=PackageLoader(__package__),
+        autoescape=True,
+        undefined=StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+        auto_reload=False,
+    )
+    environment.filters.update(utc=utc, counted=counted, css_string=_css_string)
+    environment.globals.update(version=__version__)
+    return environment
