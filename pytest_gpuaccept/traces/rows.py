@@ -1,0 +1,110 @@
+"""Checks the rows of a trace file, whatever its format, and gathers them into arrays."""
+
+import hashlib
+import math
+from array import array
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from ..language.text import quoted
+from ..language.units import COUNT, parse_quantity
+from .model import Trace, offsets_of
+
+MOST_ROWS = 30_000_000
+MOST_TOKENS = 100_000_000
+CHARACTERS_PER_TOKEN = 4  # only for real text that comes without a count
+
+# As `language.text.as_key` spells them. The first of each is the documented one.
+PROMPT_TOKENS = ("prompt_tokens", "input_length", "contexttokens", "context_tokens", "input_tokens", "request_tokens")
+OUTPUT_TOKENS = (
+    "output_tokens", "output_length", "generatedtokens", "generated_tokens", "completion_tokens", "response_tokens",
+)  # fmt: skip
+TIMES = ("arrival", "arrival_ms", "timestamp_ms", "timestamp")
+BLOCKS = ("hash_ids",)
+TEXT = ("prompt", "text_input")
+
+
+class BadRow(ValueError):
+    """Its message never quotes a prompt."""
+
+
+class Rows:
+    def __init__(self, block_tokens: int) -> None:
+        self._block_tokens = block_tokens
+        self._times = array("d")
+        self._prompt, self._output, self._ids, self._counts = (array("q") for _ in range(4))
+        self._texts: dict[int, str] = {}
+        self._skipped = 0
+
+    def add(self, time: float | None, prompt: Any, output: Any, ids: Sequence[Any], text: str) -> None:
+        """Raises `BadRow`."""
+        if type(prompt) is not int or not 0 <= prompt <= MOST_TOKENS:
+            estimate = text and prompt in (None, "")
+            prompt = -(-len(text) // CHARACTERS_PER_TOKEN) if estimate else _tokens(prompt, PROMPT_TOKENS)
+        if type(output) is not int or not 0 <= output <= MOST_TOKENS:
+            output = _tokens(output, OUTPUT_TOKENS)
+        if not (prompt and output):
+            self._skipped += 1
+            return
+        row = len(self._prompt)
+        if row and (time is None) == bool(self._times):
+            raise BadRow("some rows have a time and some have none; give every row one, or none of them")
+        if time is not None and not math.isfinite(time):
+            raise BadRow("the time is not a finite number")
+        if (len(ids) - 1) * self._block_tokens >= prompt:
+            raise BadRow(
+                f"{len(ids):,} `hash_ids` of {self._block_tokens:,} tokens each do not fit in a prompt of {prompt:,}; "
+                "set `block_tokens` to the trace's own block size"
+            )
+        if ids:
+            try:
+                self._ids.extend(array("q", ids))
+            except (TypeError, OverflowError):
+                self._ids.extend([_block_id(each) for each in ids])
+        if time is not None:
+            self._times.append(time)
+        if text:
+            self._texts[row] = text
+        self._prompt.append(prompt)
+        self._output.append(output)
+        self._counts.append(len(ids))
+
+    def __len__(self) -> int:
+        return len(self._prompt)
+
+    def trace(self, sha256: str) -> Trace:
+        prompt, output, ids, counts = (
+            np.frombuffer(column, np.int64) for column in (self._prompt, self._output, self._ids, self._counts)
+        )
+        times = np.frombuffer(self._times, np.float64)
+        arrivals = times - times.min() if len(times) else None
+        texts = tuple(self._texts.get(row, "") for row in range(len(self))) if self._texts else None
+        trace = Trace(
+            arrivals, prompt, output, ids, offsets_of(counts), self._block_tokens, texts, self._skipped, sha256=sha256
+        )
+        return trace.take(np.argsort(times, kind="stable")) if (np.diff(times) < 0).any() else trace
+
+
+def _tokens(value: Any, names: Sequence[str]) -> int:
+    if value is None or value == "":
+        raise BadRow(f"the row has no `{names[0]}` (or `{names[1]}`); fill it in, or remove the row")
+    try:
+        amount = value if type(value) in (int, float) else parse_quantity(value[:40] + "", COUNT).amount
+        if 0 <= amount <= MOST_TOKENS and amount == int(amount):
+            return int(amount)
+    except (ValueError, TypeError, KeyError):
+        pass
+    # A long value may be a prompt that has slipped into this column.
+    shown = quoted(str(value)) if len(str(value)) <= 20 else "the value"
+    raise BadRow(f"{shown} is not a number of tokens for `{names[0]}`; write a whole number up to {MOST_TOKENS:,}")
+
+
+def _block_id(value: Any) -> int:
+    """Real hashes are wider than 64 bits, or are text."""
+    if type(value) not in (int, str):
+        raise BadRow("`hash_ids` must be a list of whole numbers or of words")
+    if isinstance(value, int) and -(2**63) <= value < 2**63:
+        return value
+    return int.from_bytes(hashlib.blake2b(ascii(value).encode(), digest_size=8).digest(), signed=True)

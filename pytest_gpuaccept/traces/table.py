@@ -1,0 +1,96 @@
+"""CSV: Azure's, BurstGPT's and the plain one differ only in their columns' names."""
+
+import csv
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from datetime import UTC, datetime
+
+from ..language.text import as_key, quoted
+from .rows import BLOCKS, OUTPUT_TOKENS, PROMPT_TOKENS, TEXT, TIMES, BadRow, Rows
+
+SEPARATORS = ",;\t|"
+LATEST_SECONDS = 1e11  # a larger count since 1970 is in some finer unit
+_EPOCH = datetime(1970, 1, 1)
+_WORDS = re.compile(r"[^\s,;|\[\]'\"]+")
+
+
+@dataclass
+class Table:
+    separator: str
+    names: list[str]
+    time: int | None
+    prompt: int | None
+    output: int
+    blocks: int | None
+    text: int | None
+    per_second: int
+    dated: bool | None = None
+
+    @classmethod
+    def headed(cls, line: str) -> "Table | None":
+        """The table that this line is the header of, if it is one."""
+        for separator in SEPARATORS:
+            names = [as_key(name) for name in next(csv.reader([line], delimiter=separator, skipinitialspace=True), [])]
+            time, prompt, output, blocks, text = (
+                _column(names, kind) for kind in (TIMES, PROMPT_TOKENS, OUTPUT_TOKENS, BLOCKS, TEXT)
+            )
+            if output is not None and (prompt is not None or text is not None):
+                # With Mooncake's names comes Mooncake's unit.
+                unit = "" if time is None else names[time]
+                in_ms = unit.endswith("_ms") or (unit == "timestamp" and "input_length" in names)
+                return cls(separator, names, time, prompt, output, blocks, text, 1000 if in_ms else 1)
+        return None
+
+    def add(self, rows: Rows, cells: list[str]) -> None:
+        if len(cells) != len(self.names):
+            if any(cell.strip() for cell in cells[len(self.names) :]):
+                raise BadRow(
+                    f"the row has {len(cells)} cells and the header {len(self.names)}; quote cells with commas"
+                )
+            cells = cells + [""] * (len(self.names) - len(cells))
+        rows.add(
+            None if self.time is None else self._seconds(cells[self.time].strip()),
+            None if self.prompt is None else _whole(cells[self.prompt]),
+            _whole(cells[self.output]),
+            () if self.blocks is None else [_whole(word) for word in _WORDS.findall(cells[self.blocks])],
+            "" if self.text is None else cells[self.text],
+        )
+
+    def _seconds(self, cell: str) -> float | None:
+        if not cell:
+            return None
+        dated = cell[4:5] in ("-", "/") and cell[:4].isdigit()
+        try:
+            seconds = _since_1970(cell) if dated else self._number(cell)
+        except (ValueError, OverflowError):
+            shown = quoted(cell) if len(cell) <= 40 else "the value"
+            raise BadRow(
+                f"{shown} is not a time; write seconds like 12.5, or a date like 2027-01-31 18:15:46"
+            ) from None
+        if seconds > LATEST_SECONDS and not dated:
+            raise BadRow(f"{quoted(cell)} is too large for seconds; name the column `arrival_ms` if it is milliseconds")
+        if self.dated not in (None, dated):
+            raise BadRow("some times are dates and some are numbers; write them all one way")
+        self.dated = dated
+        return seconds
+
+    def _number(self, cell: str) -> float:
+        # Spreadsheets separate with semicolons just where the comma is the decimal sign.
+        return float(cell.replace(",", ".") if self.separator == ";" else cell) / self.per_second
+
+
+def _since_1970(cell: str) -> float:
+    moment = datetime.fromisoformat(cell.replace("/", "-"))
+    return (moment - (_EPOCH.replace(tzinfo=UTC) if moment.tzinfo else _EPOCH)).total_seconds()
+
+
+def _whole(cell: str) -> int | str:
+    return int(cell) if cell.isdecimal() and len(cell) < 40 else cell.strip()
+
+
+def _column(names: Sequence[str], spellings: Sequence[str]) -> int | None:
+    found = next((name for name in spellings if name in names), None)
+    if found and names.count(found) > 1:
+        raise BadRow(f"two columns are named `{found}`; keep one")
+    return names.index(found) if found else None
