@@ -2,9 +2,10 @@
 
 from typing import Annotated, Any, Literal
 
-from pydantic import BeforeValidator, Field
+from pydantic import AfterValidator, BeforeValidator, Field
 
 from ..language.fields import AnyCase, Duration, Name, Section, Share, Text, Texts, YesNo
+from ..language.money import PriceText, parse_price
 
 Tolerance = Annotated[Share, Field(le=0.5)]
 Keys = Annotated[dict[str, Any], BeforeValidator(lambda value: value or {})]
@@ -19,16 +20,31 @@ class Gate(Section):
 
 class CreditTier(Section):
     shortfall: Share
-    """The tier applies from this shortfall on, as a share of the limit."""
+    """The tier applies from this proven shortfall on, as a share of the limit."""
     credit: Share
-    """As a share of the fee."""
+    """As a share of a month's `fee`."""
+
+
+def _check_tiers(tiers: list[CreditTier]) -> list[CreditTier]:
+    if len({tier.shortfall for tier in tiers}) < len(tiers):
+        raise ValueError("two tiers begin at the same shortfall; keep one")
+    return sorted(tiers, key=lambda tier: tier.shortfall)
+
+
+def _check_fee(fee: str) -> str:
+    if parse_price(fee).each == "GPU":
+        raise ValueError("write it for the whole lease or for one server, like '14,600 USD/month per server'")
+    return fee
 
 
 class Remedy(Section):
     text: Text | None = None
-    credits: list[CreditTier] = Field(default_factory=list)
+    credits: Annotated[list[CreditTier], AfterValidator(_check_tiers)] = Field(default_factory=list)
+    """A calendar month earns one credit, by the tier of its worst breach."""
     claim_within: Duration | None = None
     """How long after a breach a claim may be made."""
+    claim_from: Annotated[Literal["breach", "month end"], AnyCase] = "breach"
+    """Whether `claim_within` runs from the day of the breach, or from the last day of its month."""
 
 
 class ClauseKeys(Section):
@@ -66,5 +82,10 @@ class ContractKeys(Section):
     """How many distinct machines it is for: a number, or a number for each group."""
     tolerance: Tolerance = 0.0
     """Loosens limits on measured rates and times."""
+    fee: Annotated[PriceText, AfterValidator(_check_fee)] | None = None
+    """What service credits are shares of: `116,800 USD/month`, or `14,600 USD/month per server`, which credits only
+    the servers in breach."""
+    credit_cap: Share = 1.0
+    """The most that all clauses' credits come to in one month, as a share of `fee`."""
     gates: list[Gate] = Field(default_factory=list)
     clauses: list[Any] = Field(min_length=1)
