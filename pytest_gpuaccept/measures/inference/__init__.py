@@ -1,0 +1,1 @@
+"""The parts of the `inference` measure: its keys, its load, and the reading of its evidence."""
