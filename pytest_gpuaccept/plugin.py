@@ -1,5 +1,7 @@
 """pytest's entry point. It loads in every pytest run, so it imports the product only for `--contract`."""
 
+import gc
+
 import pytest
 
 
@@ -25,6 +27,7 @@ def pytest_cmdline_main(config: pytest.Config) -> None:
     if options.contract is not None and not (options.help or options.version):
         from .cases.hooks import ContractPlugin
 
+        gc.set_threshold(50_000)  # a run makes many objects that last, and little garbage
         config.pluginmanager.register(ContractPlugin(config), "gpuaccept-contract")
     elif options.contract_hosts or options.contract_gate or options.contract_disrupt or options.contract_resume:
         raise pytest.UsageError("the --contract-… options need --contract=FILE")

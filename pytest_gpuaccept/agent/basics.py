@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import json
 import os
 import time
@@ -68,6 +69,7 @@ def start_ticks(pid: int) -> str:
     return fields[19] if len(fields) > 19 else ""
 
 
+@functools.lru_cache(maxsize=None)
 def identity() -> dict[str, Any]:
     """A container's restart keeps the kernel's boot id, and changes only process 1."""
     return {

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 import struct
-from typing import Any, Callable
+from typing import IO, Any, Callable
 
 LARGEST_HEADER = 16 << 20
 LARGEST_PAYLOAD = 512 << 20
@@ -18,6 +18,16 @@ class BadFrame(Exception):
 def encode(header: dict[str, Any], payload: bytes = b"") -> bytes:
     text = json.dumps(header, separators=(",", ":")).encode()
     return _LENGTHS.pack(len(text), len(payload)) + text + payload
+
+
+def reader_of(stream: IO[bytes]) -> Callable[[int], bytes]:
+    def read(size: int) -> bytes:
+        data = stream.read(size)
+        if len(data) < size:
+            raise EOFError
+        return data
+
+    return read
 
 
 def decode(read: Callable[[int], bytes], largest_payload: int = LARGEST_PAYLOAD) -> tuple[dict[str, Any], bytes]:

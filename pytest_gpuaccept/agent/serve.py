@@ -5,15 +5,15 @@ from __future__ import annotations
 import contextlib
 import importlib
 import os
-import select
 import sys
 import time
 from typing import Any
 
-from . import frames, spool, worker
-from .basics import identity, list_folder, read_json, write_json
+from . import frames, spool
+from .basics import Refusal, identity, list_folder, read_json, write_json
 from .rounds import explain
 from .site import Site
+from .worker import Worker
 
 PIECE_BYTES = 1 << 20
 LARGEST_RUN_OF_PIECES = 1 << 16  # small files travel together
@@ -22,7 +22,8 @@ LARGEST_RUN_OF_PIECES = 1 << 16  # small files travel together
 class Agent:
     def __init__(self, site: Site) -> None:
         self.site = site
-        self._endings: dict[str, int | None] = {}
+        self._workers: dict[str, Worker] = {}
+        self._spare: Worker | None = None
         self._swept = False
         self._outgoing = bytearray()
 
@@ -69,8 +70,8 @@ class Agent:
                 return {"state": "asking", "question": question}
             if time.monotonic() >= deadline:
                 return {"state": "running"}
-            ending = self._endings.get(folder.path)
-            select.select([] if ending is None else [ending], [], [], 0.03)
+            worker = self._workers.get(folder.path)
+            worker.wait(0.03) if worker and not worker.idle else time.sleep(0.03)
         return self._finish(folder)
 
     def on_forget(self, request: dict[str, Any], payload: bytes) -> dict[str, Any]:
@@ -101,19 +102,24 @@ class Agent:
         if not self._swept:
             self._swept = True
             spool.sweep(self.site.root())
-        inputs, offset = {}, 0
-        for name, size in start["inputs"]:
-            inputs[name] = payload[offset : offset + size]
-            offset += size
-        self._endings[folder.path] = worker.launch(self.site, folder, start, inputs)
+        # A load gets a fresh process, so that nothing an earlier job did to it can matter.
+        worker, self._spare = self._spare, None
+        if worker and (start.get("loads") or not worker.start(folder, start, payload)):
+            worker.dismiss()
+            worker = None
+        if worker is None:
+            worker = Worker(self.site)
+            if not worker.start(folder, start, payload):
+                worker.dismiss()
+                raise Refusal(f"no job can start in {self.site.root()}; is it full? Set `workdir` in the hosts file")
+        self._workers[folder.path] = worker
 
     def _finish(self, folder: spool.JobFolder) -> dict[str, Any]:
-        handle = self._endings.pop(folder.path, None)
-        if handle is not None:
-            os.close(handle)
-        with contextlib.suppress(ChildProcessError):
-            while os.waitpid(-1, os.WNOHANG)[0]:
-                pass
+        if worker := self._workers.pop(folder.path, None):
+            worker.wait(1)
+            if self._spare:
+                self._spare.dismiss()
+            self._spare = worker
         ending_path = os.path.join(folder.path, "ending")
         if os.path.exists(ending_path):
             ending = read_json(ending_path)
@@ -133,21 +139,15 @@ class Agent:
                     self.send({"file": name}, piece, more=True)
 
 
-def _read_exactly(size: int) -> bytes:
-    data = sys.stdin.buffer.read(size)
-    if len(data) < size:
-        raise EOFError
-    return data
-
-
 def main() -> None:
     os.chdir("/")
     os.dup2(os.open(os.devnull, os.O_WRONLY), 2)  # nobody drains it, and a full pipe would block us
+    read = frames.reader_of(sys.stdin.buffer)
     with contextlib.suppress(EOFError, BrokenPipeError, ConnectionError):
-        agent = Agent(Site(frames.decode(_read_exactly)[0]))
+        agent = Agent(Site(frames.decode(read)[0]))
         agent.send({**identity(), "python": sys.version.split()[0], "uid": os.getuid(), "time": time.time()})
         while True:
-            request, payload = frames.decode(_read_exactly)
+            request, payload = frames.decode(read)
             try:
                 reply = getattr(agent, "on_" + request["op"])(request, payload)
             except Exception as error:

@@ -1,51 +1,111 @@
-"""The detached process of one job. It needs no connection, and cleans up after itself."""
+"""The detached process that runs a job. It needs no connection, and cleans up after itself."""
 
 from __future__ import annotations
 
 import contextlib
 import os
+import select
 from typing import Any
 
-from . import signals
+from . import frames, signals
 from .basics import Interrupted, write_json
 from .job import Task
-from .rounds import explain, module_of, run_round
+from .rounds import explain, run_round
 from .site import Site
 from .spool import JobFolder, try_lock
 
+STARTED, ENDED = b"s", b"e"
+IDLE_SECONDS = 600
 
-def launch(site: Site, folder: JobFolder, request: dict[str, Any], inputs: dict[str, bytes]) -> int | None:
-    """Returns a handle that becomes readable when the job ends; None if another agent has just started it."""
-    for plan in request["rounds"]:
-        module_of(plan["kind"])  # compiled once here, not in each job
-    os.makedirs(folder.output, exist_ok=True)
-    lock = try_lock(folder.lock)
-    if lock is None:
-        return None
-    ended, alive = os.pipe()
-    if os.fork() == 0:
+
+class Worker:
+    """Quick jobs share one, as a fork costs more than they do. A load ends its worker, with all that it has changed."""
+
+    def __init__(self, site: Site) -> None:
+        self._site = site
+        self.idle = True
+        orders, self._orders = os.pipe()
+        self._news, news = os.pipe()
+        self._pid = os.fork()
+        if self._pid == 0:
+            try:
+                _detach(orders, news)
+                _serve(site, orders, news)
+            finally:
+                os._exit(0)
+        os.close(orders)
+        os.close(news)
+
+    def start(self, folder: JobFolder, request: dict[str, Any], payload: bytes) -> bool:
+        """False if this worker has gone."""
+        order = memoryview(frames.encode({**request, "folder": folder.path, "tools": self._site.handed_tools}, payload))
         try:
-            _detach()
-            folder.claim()
-            _work(Task(site, folder, request, inputs), request)
-        finally:
-            os.close(lock)
-            os.close(alive)  # sooner than the exit would
-            os._exit(0)
-    os.close(lock)
-    os.close(alive)
-    return ended
+            while order:
+                order = order[os.write(self._orders, order) :]
+        except BrokenPipeError:
+            return False
+        self.idle = False
+        return os.read(self._news, 1) == STARTED
+
+    def wait(self, seconds: float) -> None:
+        if not self.idle and select.select([self._news], [], [], seconds)[0]:
+            os.read(self._news, 1)
+            self.idle = True
+
+    def dismiss(self) -> None:
+        os.close(self._orders)
+        os.close(self._news)
+        with contextlib.suppress(ChildProcessError):
+            os.waitpid(self._pid, os.WNOHANG)
 
 
-def _detach() -> None:
+def _detach(*kept: int) -> None:
     os.setsid()
     nowhere = os.open(os.devnull, os.O_RDWR)
     for handle in (0, 1, 2):
         os.dup2(nowhere, handle)
+    for handle in set(range(3, max(*kept, nowhere) + 32)).difference(kept):
+        with contextlib.suppress(OSError):
+            os.close(handle)
     signals.install()
 
 
-def _work(task: Task, request: dict[str, Any]) -> None:
+def _serve(site: Site, orders: int, news: int) -> None:
+    with open(orders, "rb") as stream:
+        while True:
+            request, payload = frames.decode(frames.reader_of(stream))
+            folder, site.handed_tools = JobFolder(request["folder"]), request["tools"]
+            os.makedirs(folder.output, exist_ok=True)
+            lock = try_lock(folder.lock)
+            ending = {}
+            if lock is None or folder.started:  # by the agent of a link that has since dropped
+                _tell(news, STARTED)
+            else:
+                folder.claim()
+                _tell(news, STARTED)
+                ending = _work(Task(site, folder, request, _split(payload, request["inputs"])), request)
+            if lock is not None:
+                os.close(lock)
+            if request.get("loads") or "error" in ending:
+                return
+            signals.set_deadline(IDLE_SECONDS)
+            _tell(news, ENDED)
+
+
+def _tell(news: int, word: bytes) -> None:
+    with contextlib.suppress(BrokenPipeError):
+        os.write(news, word)
+
+
+def _split(payload: bytes, sizes: list[tuple[str, int]]) -> dict[str, bytes]:
+    inputs, offset = {}, 0
+    for name, size in sizes:
+        inputs[name] = payload[offset : offset + size]
+        offset += size
+    return inputs
+
+
+def _work(task: Task, request: dict[str, Any]) -> dict[str, Any]:
     ending: dict[str, Any] = {}
     try:
         with contextlib.ExitStack() as stack:
@@ -62,6 +122,7 @@ def _work(task: Task, request: dict[str, Any]) -> None:
     except (Exception, Interrupted) as error:
         ending = {"error": explain(error), "stopped": str(error) == signals.STOPPED}
     write_json(os.path.join(task.folder.path, "ending"), ending)
+    return ending
 
 
 def _clean_up(task: Task) -> None:

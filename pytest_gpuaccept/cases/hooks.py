@@ -1,5 +1,6 @@
 """Drives a run from pytest's hooks."""
 
+import gc
 import shutil
 import time
 from collections.abc import Generator
@@ -170,5 +171,6 @@ class ContractPlugin:
 
     def pytest_unconfigure(self) -> None:
         self._folder.unlock()
+        gc.freeze()  # or pytest would walk every case five times more on its way out
         if self._measures and not self._session and not self._record:
             shutil.rmtree(self._folder.path, ignore_errors=True)

@@ -19,6 +19,7 @@ _PYTHONS = (
 _LOADER = f"""
 import sys
 if sys.version_info < (3, 8): sys.exit(3)
+import gc; gc.disable()
 import json, zlib
 from importlib.machinery import ModuleSpec
 sys.stdout.write("gpuaccept:" + "ready\\n"); sys.stdout.flush()
@@ -33,6 +34,7 @@ class Importer:
         exec(compile(self.get_source(module.__name__), module.__name__, "exec"), module.__dict__)
 sys.meta_path.insert(0, Importer())
 from {PACKAGE}.serve import main
+gc.freeze(); gc.enable()
 main()
 """
 
