@@ -12,6 +12,7 @@ def pytest_addoption(parser: pytest.Parser) -> None:
     add("--contract-out", metavar="DIR", default="acceptance", help="where runs are kept (default: acceptance)")
     add("--contract-gate", metavar="ID", action="append", default=[], help="only this gate; may be repeated")
     add("--contract-disrupt", action="store_true", help="allow events, filling a volume and resetting a server's cache")
+    add("--contract-periodic", action="store_true", help="a re-test: only light clauses, deferred on a busy host")
     add("--contract-resume", action="store_true", help="go on with this contract's unfinished run")
 
 
@@ -29,5 +30,5 @@ def pytest_cmdline_main(config: pytest.Config) -> None:
 
         gc.set_threshold(50_000)  # a run makes many objects that last, and little garbage
         config.pluginmanager.register(ContractPlugin(config), "gpuaccept-contract")
-    elif options.contract_hosts or options.contract_gate or options.contract_disrupt or options.contract_resume:
+    elif any(getattr(options, f"contract_{name}") for name in ("hosts", "gate", "disrupt", "periodic", "resume")):
         raise pytest.UsageError("the --contract-… options need --contract=FILE")

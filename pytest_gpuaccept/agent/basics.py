@@ -8,6 +8,8 @@ import os
 import time
 from typing import Any
 
+DEFERRED = "deferred: "  # begins the error of a round that gave way to the tenant
+
 
 class Refusal(Exception):
     """The job cannot give valid evidence. The message is shown to the user, so it names the remedy."""

@@ -25,6 +25,8 @@ class Task:
         self.in_step: bool = request.get("together", False)
         self.kept: dict[str, dict[str, Any]] = {}
         self.questions = 0
+        self.defers: bool = request.get("defers", False)
+        self.busy: dict[str, float] | None = None  # what others were using before the first load
 
 
 class Job:

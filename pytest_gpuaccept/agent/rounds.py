@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import importlib
 import os
 import time
@@ -26,7 +27,12 @@ def run_round(task: Task, folder: str, plan: dict[str, Any]) -> bool:
     try:
         if plan.get("setup"):
             job.leave_running(job.shell("setup", plan["setup"], SETUP_SECONDS).wait().check())
-        module_of(plan["kind"]).run(job)
+        with contextlib.ExitStack() as stack:
+            if plan.get("loads"):
+                from .observe import observing
+
+                stack.enter_context(observing(job, plan, record))
+            module_of(plan["kind"]).run(job)
         record.update(status="done")
     except Interrupted as interruption:
         record.update(status="stopped" if str(interruption) == signals.STOPPED else "error", error=str(interruption))

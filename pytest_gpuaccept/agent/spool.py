@@ -63,6 +63,10 @@ class JobFolder:
     def owns_scratch(self, folder: str) -> None:
         append_line(self._belongings, {"scratch": folder})
 
+    def disowns_scratch(self, folder: str) -> None:
+        """It is meant to outlive the job."""
+        append_line(self._belongings, {"kept": folder})
+
     def owns_process(self, pid: int) -> None:
         append_line(self._belongings, {"pid": pid, "ticks": start_ticks(pid), "boot_id": identity()["boot_id"]})
 
@@ -74,7 +78,9 @@ class JobFolder:
             if same and item["boot_id"] == identity()["boot_id"]:
                 with contextlib.suppress(OSError):
                     os.killpg(item["pid"], signal.SIGKILL)
-        folders = [item["scratch"] for item in belongings if "scratch" in item]
+        folders = [
+            item["scratch"] for item in belongings if "scratch" in item and {"kept": item["scratch"]} not in belongings
+        ]
         for folder in folders:
             scratch.remove(folder)
         if belongings and not any(map(os.path.exists, folders)):

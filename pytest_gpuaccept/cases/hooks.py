@@ -85,7 +85,8 @@ class ContractPlugin:
             in_gate = not gates or clause.keys.gate in gates or clause.implied
             own = item.nodeid.partition("::")[2]
             is_named = not named or any(own == name or own.startswith((name + "::", name + "[")) for name in named)
-            return in_gate and is_named and (resumed is None or item.case.key in resumed)
+            is_light = not self._options.contract_periodic or self._plan.is_retested(item.case)
+            return in_gate and is_named and is_light and (resumed is None or item.case.key in resumed)
 
         if unwanted := [item for item in items if not is_wanted(item)]:
             self._config.hook.pytest_deselected(items=unwanted)
@@ -100,7 +101,7 @@ class ContractPlugin:
             items.sort(key=lambda item: order[item.case])
             session.items[:] = items
             cases = [item.case for item in items]
-            record = self._record or new_record(self._folder, self._plan, cases)
+            record = self._record or new_record(self._folder, self._plan, cases, self._options.contract_periodic)
             self._session = Session(
                 self._folder, record, self._plan, self._inventory, cases, self._options.contract_disrupt
             )

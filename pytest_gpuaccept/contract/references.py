@@ -2,7 +2,7 @@
 
 from ..language.text import quoted, suggest
 from ..language.yamlfile import Where
-from ..measures.base import Terms
+from ..measures.base import EventMeasure, Terms
 from .model import Clause, Contract
 
 
@@ -11,6 +11,11 @@ def check_references(contract: Contract) -> None:
         for terms in clause.variants:
             for source, key in terms.measure.sources(terms.method).items():
                 _counterpart(contract, position, terms, source, (*clause.where, "method", key))
+            for repeated in terms.measure.repeated(terms.method):
+                if fault := _why_not_unattended(contract, repeated):
+                    contract.file.mistake((*clause.where, "method", "repeat"), fault)
+            if clause.keys.after and isinstance(terms.measure, EventMeasure):
+                contract.file.mistake((*clause.where, "after"), "this clause has its own `event`; remove `after`")
             if clause.baseline_clause:
                 where = (*clause.where, "baseline", "clause")
                 other = _counterpart(contract, position, terms, clause.baseline_clause, where)
@@ -27,6 +32,20 @@ def _counterpart(contract: Contract, position: int, terms: Terms, source: str, w
     elif other.variants and not other.counterpart(terms):
         contract.file.mistake(where, f"clause {source} has variants; give this clause the same values in `each`")
     return other.counterpart(terms) if other else None
+
+
+def _why_not_unattended(contract: Contract, clause_id: str) -> str:
+    clause = contract.by_id.get(clause_id)
+    if clause is None:
+        return f"there is no clause {quoted(clause_id)}; {suggest(clause_id, contract.by_id)}"
+    needs = {
+        "to trigger its event": bool(clause.keys.after),
+        "to start its hosts together": clause.total,
+        "for its recorded baseline": bool(clause.baseline_clause),
+        f"for each round of {clause.keys.measure}": any(not terms.measure.unattended for terms in clause.variants),
+    }
+    need = next((why for why, applies in needs.items() if applies), "")
+    return need and f"a soak runs with no controller, and clause {clause_id} needs one {need}; leave it out of `repeat`"
 
 
 def _unlike(clause: Clause, terms: Terms, other_clause: Clause, other: Terms) -> str:

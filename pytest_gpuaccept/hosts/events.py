@@ -4,7 +4,7 @@ from typing import Annotated, Literal, Self
 
 from pydantic import Field, model_validator
 
-from ..language.fields import AnyCase, Section, Text, YesNo
+from ..language.fields import AnyCase, Duration, Section, Text, YesNo
 
 
 class HttpCall(Section):
@@ -27,6 +27,8 @@ class Event(Section):
     """The host may come back with a new key, once."""
     locate: Text | None = None
     """A shell command on the controller that prints the host's new `[user@]host[:port]`."""
+    timeout: Duration = 1800.0
+    """How long the host is waited for, where no `recovery` clause says."""
 
     @model_validator(mode="after")
     def _one_trigger(self) -> Self:

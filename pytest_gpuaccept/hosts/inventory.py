@@ -89,10 +89,14 @@ class Host:
 @dataclass(frozen=True)
 class Inventory:
     hosts: dict[str, Host]
-    folder: Path
+    path: Path
     ssh_config: Path | None = None
     peers: dict[str, Peer] = field(default_factory=dict)
     events: dict[str, Event] = field(default_factory=dict)
+
+    @property
+    def folder(self) -> Path:
+        return self.path.parent
 
     @property
     def groups(self) -> dict[str, list[str]]:
@@ -165,7 +169,7 @@ def load_inventory(path: Path) -> Inventory:
         file.mistake(("hosts",), "there are no hosts; add one, like `gpu-01: {ssh: user@address}`")
     file.raise_mistakes()
     assert top
-    return Inventory(hosts, folder, ssh_config, top.peers, top.events)
+    return Inventory(hosts, path.absolute(), ssh_config, top.peers, top.events)
 
 
 def _with_hosts_as_mapping(data: Any) -> Any:

@@ -25,6 +25,11 @@ class Job:
     args: dict[str, Any]
     limit: float  # seconds after which the host gives it up; generous
     inputs: Mapping[str, bytes] = field(default_factory=dict)  # held in the job's memory and never stored
+    counts_if_stopped: bool = False  # what it has done so far is evidence; otherwise a resumed run starts it again
+
+    def plan(self, name: str, arm: str, setup: str | None, loads: Sequence[Resource]) -> dict[str, Any]:
+        """As the agent's `run_round` takes it."""
+        return {"name": name, "arm": arm, "kind": self.kind, "args": self.args, "setup": setup, "loads": loads}
 
 
 @dataclass(frozen=True)
@@ -89,6 +94,7 @@ class Context:
     events: Sequence[str] = ()
     host: str = ""  # the one being measured or read
     findings: Callable[[str], Findings] | None = None  # in `read`: those of a clause in `sources`, for this host
+    hosts_of: Mapping[str, Sequence[str]] = field(default_factory=dict)  # by clause id
 
 
 class Collector(Protocol):
@@ -130,6 +136,9 @@ class Collector(Protocol):
     def store(self, host: str, name: str, facts: dict[str, Any], files: Mapping[str, bytes] | None = None) -> None:
         """Store a round that the controller itself witnessed."""
 
+    def queues(self, footprints: Sequence[Footprint]) -> list[list[str]]:
+        """The hosts, with those that would compete under these loads in one list."""
+
     def address(self, name: str) -> tuple[str, int | None]:
         """The data-network address of a host, or the address and port of a peer."""
 
@@ -159,6 +168,10 @@ class Measure(Generic[M]):
         """Earlier clauses whose findings `read` needs, each with the key that names it."""
         return {}
 
+    def repeated(self, method: M) -> list[str]:
+        """Clauses that its job runs again on the host."""
+        return []
+
     def footprint(self, method: M, context: Context) -> Footprint:
         return Footprint()
 
@@ -185,3 +198,35 @@ class Measure(Generic[M]):
         """What would show a swap later: serial numbers, drivers, mounts, server versions."""
         mount = evidence.facts.get("mount")
         return {f"mount {mount['path']}": f"{mount['source']} ({mount['type']})"} if mount else {}
+
+
+@dataclass(frozen=True)
+class Arrival:
+    """How a host came back from an event. Times are seconds after the event was triggered."""
+
+    back: bool
+    last_absent: float  # the last probe that showed it was not back
+    first_seen: float  # the first that found it, or the last one made
+    triggered: float  # since 1970, on the host's new clock
+    timed: bool  # a manual event is not
+
+
+class EventMeasure(Measure[M]):
+    """Works on either side of a lifecycle event, which it may share with other clauses. It has no `collect`."""
+
+    unattended = False
+
+    def event(self, method: M) -> tuple[str, float]:
+        """Its name, and how long the host is waited for."""
+        raise NotImplementedError
+
+    def before_event(self, collector: Collector, host: str) -> None:
+        raise NotImplementedError
+
+    def after_event(self, collector: Collector, host: str, arrival: Arrival) -> None:
+        """Leave evidence for each of `collector.rounds`."""
+        raise NotImplementedError
+
+    def abandon(self, collector: Collector, host: str) -> None:
+        """Remove what `before_event` left, as the event did not take place."""
+        raise NotImplementedError

@@ -1,24 +1,24 @@
 """From evidence to results. A live run, a resumed one and an offline check all come through here."""
 
+import contextlib
 from collections import defaultdict
+from dataclasses import replace
 from datetime import UTC, datetime
 from functools import cached_property
 
+from ..agent.basics import DEFERRED
 from ..errors import Unmeasurable
 from ..evidence.round import Round
 from ..language.limits import Range
-from ..language.text import one_line
+from ..language.text import listed, one_line
+from ..measures.arms import identity_of, read_arm
 from ..measures.base import Terms
-from ..verdict.intervals import over_repeats
 from ..verdict.reading import Finding, Findings, Unknown
 from ..verdict.rule import Judgement, judge
 from .folder import RunFolder
 from .plan import TOTAL, Case, Measurement, Plan
 from .record import CaseResult, Results, RunRecord, decision
 from .stragglers import mark_stragglers
-
-# What a parser raises on output of a shape that it has not met.
-_MISREAD = (ValueError, LookupError, TypeError, AttributeError, ArithmeticError, RecursionError)
 
 
 class _NotMeasured(Exception):
@@ -55,6 +55,7 @@ class Assessment:
             contract=record.contract,
             started=record.started,
             ended=record.ended,
+            periodic=record.periodic,
             identity={host: dict(sorted(facts.items())) for host, facts in sorted(self._identity.items()) if facts},
             cases=cases,
         )
@@ -93,13 +94,16 @@ class Assessment:
         except _NotMeasured as why:
             judgements |= dict.fromkeys(chosen, Judgement("not_run", str(why)))
         except Unmeasurable as why:
-            judgements |= dict.fromkeys(chosen, Judgement("error", str(why)))
+            _, deferred, cause = str(why).partition(DEFERRED) if self.record.periodic else ("", "", "")
+            ending = Judgement("not_run", deferred + cause) if deferred else Judgement("error", str(why))
+            judgements |= dict.fromkeys(chosen, ending)
         started = min((rounds[0].record["started"] for rounds in evidence.values()), default=None)
         for case, judgement in judgements.items():
             self._results[case] = _result(case, judgement, started)
 
     def _judge(self, cases: list[Case], evidence: dict[str, list[Round]]) -> dict[Case, Judgement]:
         first = cases[0]
+        differences = self._compare_identities(first, evidence)
         findings = self._read(first.terms, first.host, "main", evidence)
         baseline: Findings = {}
         why_no_baseline = "it has no such figure"
@@ -112,7 +116,10 @@ class Assessment:
             metric, limit = case.requirement.metric, case.requirement.limit
             finding = findings.get(metric.name, Unknown(f"{metric.name} was not measured"))
             other = baseline.get(metric.name, Unknown(why_no_baseline))
-            judgements[case] = judge(finding, limit, metric, case.terms.force, other)
+            judgement = judge(finding, limit, metric, case.terms.force, other)
+            judgements[case] = (
+                replace(judgement, reason=judgement.reason + differences) if judgement.arms else judgement
+            )
         return judgements
 
     def _baseline(self, case: Case, evidence: dict[str, list[Round]] | None = None) -> Findings:
@@ -148,43 +155,28 @@ class Assessment:
         return next((f"{host}: {trouble}" for host, trouble in troubles if trouble), "")
 
     def _read(self, terms: Terms, subject: str, arm: str, evidence: dict[str, list[Round]] | None = None) -> Findings:
-        clause, measure = self.plan.contract.by_id[terms.clause_id], terms.measure
         evidence = evidence or self._evidence(self.plan.measurement_of[terms], subject)
-        method = terms.baseline if arm == "baseline" else terms.method
-        by_host = _valid_rounds(terms, arm, evidence, subject == TOTAL)
-        try:
-            if arm == "main":
-                for host, rounds in by_host.items():
-                    self._note_identity(terms, host, rounds[0])
-            if subject == TOTAL:
-                together = (dict(zip(by_host, same, strict=True)) for same in zip(*by_host.values(), strict=True))
-                return over_repeats([measure.read_total(method, each) for each in together])
-            context = self.plan.context(clause, subject, lambda other: self._of_other_clause(terms, subject, other))
-            return measure.read(method, by_host[subject], context)
-        except _MISREAD as error:
-            raise Unmeasurable(f"gpuaccept could not read the evidence ({one_line(repr(error))})") from error
+        clause = self.plan.contract.by_id[terms.clause_id]
+        context = self.plan.context(clause, subject, lambda other: self._of_other_clause(terms, subject, other))
+        return read_arm(terms, arm, evidence, context, total=subject == TOTAL)
 
-    def _note_identity(self, terms: Terms, host: str, evidence: Round) -> None:
-        facts = terms.measure.identity(evidence)
-        if name := evidence.record.get("host", {}).get("hostname"):
-            facts["hostname"] = name
-        self._identity[host].update({one_line(key): one_line(value) for key, value in facts.items()})
-
-
-def _valid_rounds(terms: Terms, arm: str, evidence: dict[str, list[Round]], named: bool) -> dict[str, list[Round]]:
-    """One arm's rounds. A failed round ends the job, so the first failure in either arm is the cause."""
-    planned, failures = terms.rounds, []
-    for host, rounds in evidence.items():
-        failed = [(plan, each) for plan, each in zip(planned, rounds, strict=True) if each.record["status"] != "done"]
-        if any(plan.arm == arm for plan, _ in failed):
-            where = (f"{host}: " if named else "") + ("in the baseline arm, " if failed[0][0].arm != arm else "")
-            failures.append(where + one_line(failed[0][1].record.get("error", "the job did not finish"), 600))
-    if failures:
-        raise Unmeasurable(min(failures, key=lambda why: "another host" in why))
-    return {
-        host: [each for plan, each in zip(planned, rounds, strict=True) if plan.arm == arm]
-        for host, rounds in evidence.items()
-    }
+    def _compare_identities(self, case: Case, evidence: dict[str, list[Round]]) -> str:
+        """Notes each host's identity, and says how the baseline arm's differs."""
+        differences = {}
+        for host, rounds in evidence.items():
+            ours, theirs = identity_of(case.terms, "main", rounds), identity_of(case.terms, "baseline", rounds)
+            if case.clause.baseline_clause:
+                with contextlib.suppress(Unmeasurable):
+                    other, subject = self.plan.source(case.terms, case.host, case.clause.baseline_clause)
+                    recorded = self.rounds(
+                        self.plan.measurement_of[other], host if subject == TOTAL else subject, "both"
+                    )
+                    theirs = identity_of(other, "main", recorded) if recorded else {}
+            differences |= {key: (ours[key], theirs[key]) for key in ours if theirs.get(key, ours[key]) != ours[key]}
+            name = rounds[0].record.get("host", {}).get("hostname")
+            self._identity[host].update(ours, **({"hostname": one_line(name)} if name else {}))
+        shown = [f"{key} ({ours} against {theirs})" for key, (ours, theirs) in differences.items()]
+        return f"; the arms differ in {listed(shown)}" if shown else ""
 
 
 def _result(case: Case, judgement: Judgement, started: float | None) -> CaseResult:

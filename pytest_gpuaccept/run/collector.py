@@ -2,7 +2,7 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -10,7 +10,7 @@ from ..errors import Stopped, Unmeasurable
 from ..evidence.round import Round
 from ..evidence.shelf import Shelf
 from ..hosts.fleet import Fleet
-from ..measures.base import Job
+from ..measures.base import Footprint, Job
 from .folder import RunFolder
 from .jobs import Order, RoundOrder, see_through
 from .plan import Measurement, Plan
@@ -20,22 +20,31 @@ from .together import StartingLine
 class HostCollector:
     """See `measures.base.Collector`."""
 
-    def __init__(self, plan: Plan, measurement: Measurement, hosts: list[str], fleet: Fleet, folder: RunFolder) -> None:
+    def __init__(
+        self,
+        plan: Plan,
+        measurement: Measurement,
+        hosts: list[str],
+        fleet: Fleet,
+        folder: RunFolder,
+        defers: bool = False,
+    ) -> None:
         self.hosts = hosts
         self.rounds = measurement.terms.rounds
         self.total = measurement.clause.total
         self.context = replace(plan.context(measurement.clause), hosts=measurement.hosts)
         self._measurement, self._fleet, self._folder = measurement, fleet, folder
         self._footprints = plan.footprints(measurement)
+        self._defers = defers
         self._loads = self._footprints[0].loads
         self._line = StartingLine(folder.evidence / measurement.id / "starts.json", len(hosts), fleet.stopping)
 
     def on_each_host(self) -> None:
-        queues = [[host] for host in self.hosts] if self.total else self._turns()
+        queues = [[host] for host in self.hosts] if self.total else self.queues(self._footprints)
 
         def one_after_another(queue: list[str]) -> None:
             for host in queue:
-                self._guarded(self.run_rounds, host)
+                self.guarded(self.run_rounds, host)
 
         self._fleet.at_once(one_after_another, queues)
 
@@ -44,14 +53,14 @@ class HostCollector:
         jobs = {planned.arm: planned.method for planned in self.rounds}
         jobs = {arm: measure.job(method, context) for arm, method in jobs.items()}
         rounds = [RoundOrder(each.name, each.arm, jobs[each.arm], each.method.setup) for each in self.rounds]
-        order = Order(rounds, sum(each.seconds for each in self._footprints), self._loads, self.total)
+        order = Order(rounds, sum(each.seconds for each in self._footprints), self._loads, self.total, self._defers)
         connection = self._fleet[host]
         see_through(
             connection, order, self.shelf(host), self._fleet.stopping, lambda n, _: self._line.wait(connection, n)
         )
 
     def at_once(self, work: Callable[[str], None], hosts: Iterable[str]) -> None:
-        self._fleet.at_once(lambda host: self._guarded(work, host), hosts)
+        self._fleet.at_once(lambda host: self.guarded(work, host), hosts)
 
     def run(
         self,
@@ -71,7 +80,9 @@ class HostCollector:
             return self._line.wait(connection, number + 1000 * starts.index(name))
 
         together = self.total and answer is None and name in starts
-        order = Order([RoundOrder(name, "main", job, setup)], self._footprints[0].seconds, self._loads, together)
+        order = Order(
+            [RoundOrder(name, "main", job, setup)], self._footprints[0].seconds, self._loads, together, self._defers
+        )
         see_through(connection, order, shelf, self._fleet.stopping, reply)
         evidence = shelf.round(name)
         if evidence.record["status"] != "done":
@@ -92,21 +103,23 @@ class HostCollector:
     def shelf(self, host: str) -> Shelf:
         return self._folder.shelf(self._measurement.id, host)
 
-    def _guarded(self, work: Callable[[str], None], host: str) -> None:
+    def guarded(self, work: Callable[[str], None], host: str) -> bool:
+        """Whether it went well. What keeps a host from being measured becomes its error."""
         try:
             work(host)
         except Unmeasurable as error:
             if self._fleet.stopping.is_set():
                 raise Stopped from None
             self.shelf(host).note_trouble(str(error))
+            return False
         finally:
             self._line.leave()
+        return True
 
-    def _turns(self) -> list[list[str]]:
-        """Hosts that would compete stand in one queue."""
-        if any(footprint.shared for footprint in self._footprints):
+    def queues(self, footprints: Sequence[Footprint]) -> list[list[str]]:
+        if any(footprint.shared for footprint in footprints):
             return [self.hosts]
-        paths = {footprint.path for footprint in self._footprints if footprint.path and footprint.loads}
+        paths = {footprint.path for footprint in footprints if footprint.path and footprint.loads}
         if not paths or len(self.hosts) < 2:
             return [[host] for host in self.hosts]
         stores = self._fleet.at_once(lambda host: {self._storage(host, path) for path in paths}, self.hosts)

@@ -33,6 +33,7 @@ class Order:
     expected_seconds: float = 0.0
     loads: tuple[Resource, ...] = ()
     together: bool = False
+    defers: bool = False
 
     @property
     def limit(self) -> float:
@@ -40,13 +41,10 @@ class Order:
 
     def encoded(self) -> tuple[dict[str, Any], bytes]:
         inputs = {f"{each.arm}/{name}": data for each in self.rounds for name, data in each.job.inputs.items()}
-        rounds = [
-            {"name": each.name, "arm": each.arm, "kind": each.job.kind, "args": each.job.args, "setup": each.setup}
-            for each in self.rounds
-        ]
+        rounds = [each.job.plan(each.name, each.arm, each.setup, self.loads) for each in self.rounds]
         sizes = [[name, len(data)] for name, data in inputs.items()]
         start = {"rounds": rounds, "limit": self.limit, "loads": self.loads, "together": self.together, "inputs": sizes}
-        return start, b"".join(inputs.values())
+        return {**start, "defers": self.defers}, b"".join(inputs.values())
 
 
 def see_through(
@@ -72,18 +70,20 @@ def see_through(
         header = {"op": "job", "job": job, "wait": POLL_SECONDS, **message}
         data = payload if "start" in message else b""
         reply = connection.request(header, data, delivery.receive, order.expected_seconds - elapsed)
-        message = {}
+        rejoined, message = "start" in message, {}
         if reply["state"] == "absent":
             delivery.shelve("the host lost the job; it was probably restarted or replaced")
             return
-        if reply["state"] == "ended" and not reply.get("stopped"):
+        if reply["state"] == "ended" and (not reply.get("stopped") or order.rounds[0].job.counts_if_stopped):
             delivery.shelve(reply.get("error", "the job left no record"))
             return
         if reply["state"] == "ended":
             delivery.set_aside()
             connection.request({"op": "forget", "job": job})
-            raise Stopped if stopping.is_set() else Unmeasurable("the job was stopped on the host")
-        if reply["state"] == "asking":
+            if not rejoined:
+                raise Stopped if stopping.is_set() else Unmeasurable("the job was stopped on the host")
+            message = {"start": start}  # it was stopped before this sitting
+        elif reply["state"] == "asking":
             number, question = reply["question"]["number"], reply["question"]["value"]
             message = {"answer": {"number": number, "value": answer(number, question) if answer else None}}
         elif elapsed > order.limit + OVERDUE_SECONDS:

@@ -14,10 +14,12 @@ from ..contract.model import Clause, Contract, Methods
 from ..errors import BadKey, Mistake, Mistakes, Unmeasurable
 from ..hosts.inventory import Inventory, load_inventory, select
 from ..language.text import plain, quoted, suggest
-from ..measures.base import Context, Footprint, Requirement, Terms
+from ..measures.base import Context, EventMeasure, Footprint, Requirement, Terms
 from ..verdict.reading import Findings
 
 MOST_CASES = 200_000
+LIGHT_SECONDS = 300
+LIGHT_BYTES = 200e9
 TOTAL = "total"
 NO_HOST = "contract"
 
@@ -42,6 +44,12 @@ class Measurement:
     clause: Clause
     terms: Terms
     hosts: list[str] = field(default_factory=list)
+
+    @property
+    def event(self) -> str | None:
+        """The event that it is measured around, or after."""
+        measure = self.terms.measure
+        return measure.event(self.terms.method)[0] if isinstance(measure, EventMeasure) else self.clause.keys.after
 
 
 @dataclass(frozen=True, eq=False)
@@ -74,9 +82,11 @@ class Plan:
         self.contract = contract
         self.roster = roster
         self.folder = folder
+        self._all_hosts = list(roster.hosts)
         self.cases: list[Case] = []
         self.hosts_of: dict[str, list[str]] = {}
         self.measurement_of: dict[Terms, Measurement] = {}
+        self._light: dict[Measurement, bool] = {}
         self._shared: dict[str, Measurement] = {}
         for clause in contract.clauses:
             self._add(clause)
@@ -88,13 +98,40 @@ class Plan:
     def context(self, clause: Clause, host: str = "", findings: Callable[[str], Findings] | None = None) -> Context:
         roster, hosts = self.roster, self.hosts_of.get(clause.id, [])
         return Context(
-            self.folder, self.contract.terms, hosts, list(roster.hosts), roster.peers, roster.events, host, findings
+            self.folder,
+            self.contract.terms,
+            hosts,
+            self._all_hosts,
+            roster.peers,
+            roster.events,
+            host,
+            findings,
+            self.hosts_of,
         )
 
     def footprints(self, measurement: Measurement) -> list[Footprint]:
         """One for each round."""
         terms, context = measurement.terms, self.context(measurement.clause)
         return [terms.measure.footprint(planned.method, context) for planned in terms.rounds]
+
+    def disruption(self, measurement: Measurement) -> str:
+        """What it does that needs --contract-disrupt; empty if nothing."""
+        own = next((each.disruption for each in self.footprints(measurement) if each.disruption), "")
+        return own or (f"it triggers the event {measurement.event}" if measurement.event else "")
+
+    def is_retested(self, case: Case) -> bool:
+        """Whether --contract-periodic runs it: by default, if it is safe beside production."""
+        if case.clause.keys.retest is not None:
+            return case.clause.keys.retest
+        if case.measurement not in self._light:
+            rounds = self.footprints(case.measurement)
+            brief = (
+                sum(each.seconds for each in rounds) <= LIGHT_SECONDS
+                and sum(each.written for each in rounds) <= LIGHT_BYTES
+            )
+            soaks = bool(case.terms.measure.repeated(case.terms.method))
+            self._light[case.measurement] = brief and not soaks and not self.disruption(case.measurement)
+        return self._light[case.measurement]
 
     def subjects(self, clause: Clause) -> list[str]:
         """What a clause's cases are named after."""

@@ -35,6 +35,8 @@ class RunRecord(Stored):
     started: datetime
     ended: datetime | None = None
     finished: bool = False  # nothing is left for --contract-resume
+    periodic: bool = False
+    hosts_file: str | None = None  # relative to the run's folder, for `gpuaccept status` and `stop`
     contract: ContractRef
     roster: Roster
     methods: dict[str, list[dict[str, Any]]]
@@ -82,6 +84,7 @@ class Results(Stored):
     contract: ContractRef
     started: datetime
     ended: datetime | None
+    periodic: bool = False
     identity: dict[str, dict[str, str]] = {}  # by host: what would show a swap
     cases: list[CaseResult]
 

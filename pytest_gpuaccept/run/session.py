@@ -1,6 +1,7 @@
 """One sitting of a run: what is measured when, on which hosts, and how it ends."""
 
 import contextlib
+import os
 from collections import defaultdict
 from datetime import UTC, datetime
 from pathlib import Path
@@ -14,19 +15,22 @@ from .assessment import Assessment
 from .collector import HostCollector
 from .earlier import EarlierRuns
 from .folder import RunFolder
+from .lifecycle import Lifecycle
 from .plan import NO_HOST, Case, Measurement, Plan
+from .rebuilt import rebuilt_hosts
 from .record import CaseResult, ContractRef, Results, RunRecord
 
 RELEASE_SECONDS = 5
 
 
-def new_record(folder: RunFolder, plan: Plan, selected: list[Case]) -> RunRecord:
+def new_record(folder: RunFolder, plan: Plan, selected: list[Case], periodic: bool = False) -> RunRecord:
     contract = plan.contract
     return RunRecord(
         id=folder.path.name,
         version=__version__,
         started=datetime.now(UTC).replace(microsecond=0),
         contract=ContractRef(title=contract.title, file=Path(contract.file.name).name, sha256=contract.sha256),
+        periodic=periodic,
         roster=plan.roster,
         methods=contract.methods,
         selected=None if len(selected) == len(plan.cases) else [case.key for case in selected],
@@ -43,17 +47,19 @@ class Session:
         for case in cases:
             self.pending[case.measurement].update(dict.fromkeys(case.hosts))
         self._disrupt = disrupt
-        self._fleet = Fleet(inventory, record.id)
+        self.notices: list[str] = []
+        self._fleet = Fleet(inventory, record.id, rebuilt_hosts(folder.path.parent, inventory))
+        self._lifecycle = Lifecycle(self._fleet, folder, self.notices)
         self._earlier = EarlierRuns(folder, plan)
         self._judged: dict[str, CaseResult] = {}
         self._sitting_out: dict[str | None, dict[str, str]] = {}
         self._has_loose_ends = self._measuring = self._begun = False
-        self.notices: list[str] = []
 
     def _begin(self) -> None:
         self._begun = True
         write_whole(self.folder.contract, self.plan.contract.file.content)
         self.record.ended, self.record.withheld = None, {}
+        self.record.hosts_file = os.path.relpath(self._fleet.inventory.path, self.folder.path)
         self.folder.write(self.record)
         self._fleet.log_in_ahead({host for hosts in self.pending.values() for host in hosts} - {NO_HOST})
 
@@ -78,33 +84,61 @@ class Session:
             write_json(self.folder.evidence / f"tools-{toolbox.sha256[:16]}.json", toolbox.files)
         self._fleet.close()
         unreached = any(self.assessment.is_selected(case) and case.key not in self._judged for case in self.plan.cases)
-        self.record.finished = not (unreached or self._has_loose_ends)
+        self.record.finished = not (unreached or self._has_loose_ends or self._lifecycle.waiting)
         self.record.ended = datetime.now(UTC).replace(microsecond=0)
         results = self.assessment.results()
         self.folder.write(results)
         return results
 
     def _measure(self, measurement: Measurement) -> None:
+        if measurement.event:
+            self._go_through_event(measurement)
+        hosts = self._hosts_for(measurement)
+        if measurement.event:
+            for host in hosts if measurement.clause.keys.after else ():
+                if failure := self._lifecycle.failure(measurement, host):
+                    self.folder.shelf(measurement.id, host).note_trouble(failure)
+            back = [host for host in hosts if self._lifecycle.failure(measurement, host) == ""]
+            whole = len(back) == len(hosts) or not measurement.clause.total
+            hosts = back if measurement.clause.keys.after and whole else []
+        if hosts:
+            measurement.terms.measure.collect(self._collector(measurement, hosts))
+        # A host that was lost may still hold a job's evidence.
+        connections = self._fleet.connections.values()
+        self._has_loose_ends |= any(isinstance(each.failure, Unreachable) and each.hello for each in connections)
+
+    def _collector(self, measurement: Measurement, hosts: list[str]) -> HostCollector:
+        return HostCollector(self.plan, measurement, hosts, self._fleet, self.folder, self.record.periodic)
+
+    def _go_through_event(self, first: Measurement) -> None:
+        same = (first.event, first.clause.keys.gate)
+        collectors = {}
+        for each in (each for each in self.pending if (each.event, each.clause.keys.gate) == same):
+            if hosts := [host for host in self._hosts_for(each) if self._lifecycle.failure(each, host) is None]:
+                collectors[each] = self._collector(each, hosts)
+        if collectors:
+            self._lifecycle.go_through(collectors)
+
+    def _hosts_for(self, measurement: Measurement) -> list[str]:
+        """Those that have no evidence yet and may be measured. Why the others sit out goes on record."""
         names = [planned.name for planned in measurement.terms.rounds]
         hosts = [host for host in self.pending[measurement] if not self.folder.shelf(measurement.id, host).has(names)]
-        if withheld := self._withheld(measurement, hosts):
-            self.record.withheld[measurement.id] = withheld
-            hosts = [] if measurement.clause.total else [host for host in hosts if host not in withheld]
-        if hosts:
-            measurement.terms.measure.collect(HostCollector(self.plan, measurement, hosts, self._fleet, self.folder))
-        # A host that was lost may still hold a job's evidence.
-        lost = [self._fleet[host] for host in hosts if host != NO_HOST]
-        self._has_loose_ends |= any(isinstance(each.failure, Unreachable) and each.hello for each in lost)
-
-    def _withheld(self, measurement: Measurement, hosts: list[str]) -> dict[str, str]:
-        gate = measurement.clause.keys.gate
+        gate, disruption = measurement.clause.keys.gate, "" if self._disrupt else self.plan.disruption(measurement)
         if gate not in self._sitting_out:
-            self._sitting_out[gate] = self._stop_losses(gate)
-        withheld = {host: self._sitting_out[gate][host] for host in hosts if host in self._sitting_out[gate]}
-        disruption = next((each.disruption for each in self.plan.footprints(measurement) if each.disruption), "")
-        if disruption and not self._disrupt:
-            return dict.fromkeys(hosts, f"it needs --contract-disrupt: {disruption}") | withheld
-        return withheld
+            self._sitting_out[gate] = {} if self.record.periodic else self._stop_losses(gate)
+        own_disruption = measurement.clause.keys.after and any(
+            each.disruption for each in self.plan.footprints(measurement)
+        )
+        withheld = {}
+        for host in hosts:
+            # To finish an event that has been triggered disrupts nothing more.
+            finishing = measurement.event and not own_disruption and self._lifecycle.has_begun(measurement, host)
+            needs_leave = f"it needs --contract-disrupt: {disruption}" if disruption and not finishing else ""
+            if why := self._sitting_out[gate].get(host) or self._lifecycle.waiting.get(host) or needs_leave:
+                withheld[host] = why
+        if withheld:
+            self.record.withheld[measurement.id] = withheld
+        return [] if withheld and measurement.clause.total else [host for host in hosts if host not in withheld]
 
     def _stop_losses(self, gate: str | None) -> dict[str, str]:
         """The hosts that failed an earlier gate, in this run or when that gate last ran."""

@@ -13,6 +13,16 @@ class Curve:
 
 
 @dataclass(frozen=True)
+class Span:
+    """A stretch of a soak, in seconds since 1970."""
+
+    start: float
+    end: float
+    kind: str  # good, bad, outage or missing
+    why: str = ""
+
+
+@dataclass(frozen=True)
 class Reading:
     """An amount and its 95% interval. A possible bias opens one end, and `doubt` says what would settle it."""
 
@@ -27,6 +37,7 @@ class Reading:
     window_error: float = 0.0
     over_time: Curve | None = None
     distribution: Curve | None = None  # x is a value, y the share of samples at or below it
+    spans: tuple[Span, ...] = ()
 
     @classmethod
     def exact(cls, value: float, subject: str = "", note: str = "") -> "Reading":

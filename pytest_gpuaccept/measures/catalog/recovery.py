@@ -1,0 +1,175 @@
+import math
+from dataclasses import asdict, replace
+from typing import Any
+
+from ...errors import BadKey
+from ...evidence.round import Round
+from ...language.fields import Duration, Name, Size, Text
+from ...language.limits import Range
+from ...language.metrics import Metric
+from ...language.text import quoted, suggest
+from ...language.units import TEXT, TIME, show
+from ...verdict.reading import Findings, Label, Part, Reading, Unknown
+from ..base import Arrival, Collector, Context, EventMeasure, Footprint, Job
+from ..method import VOLUME_POINTERS, Limits, VolumeMethod
+
+KEEP_SECONDS = 120 * 86400  # a manual event may take its time
+LEAST_PATIENCE = 5.0
+SLOWEST = 2e6  # bytes a second
+_STAGES = ("mounted_time", "verified_time", "recovery_time")
+
+
+class RecoveryMethod(VolumeMethod):
+    event: Name
+    """An event in the hosts file."""
+    size: Size = 256 << 20
+    """How much data is written before the event."""
+    restore: Text | None = None
+    """A command run once when the host is back, for the tenant's own part, such as mounting the volume."""
+    ready: Text | None = None
+    """A command that ends with status 0 once the service is up. It is tried until it does."""
+    timeout: Duration = 1800.0
+    """How long after the trigger the host, the mount and the service are waited for. By default 30 min, or twice the
+    longest limit if that is more."""
+
+
+class Recovery(EventMeasure[RecoveryMethod]):
+    """Random data is written under the path and flushed, and its hashes are kept off the host. The event is triggered;
+    a new boot id or a new process 1 proves that it happened. The host is probed until it is back, the mount is waited
+    for, and the data is read again. Each time runs from the trigger, and lies between the last failed probe and the
+    first good one. `erased` is what the tenant can see; it is not proof that the medium was sanitised."""
+
+    name = "recovery"
+    method = RecoveryMethod
+    metrics = (
+        Metric("data", TEXT, "`kept`, `erased` or `corrupted`.", choices=("kept", "erased", "corrupted")),
+        Metric("reachable_time", TIME, "Until the restarted host can be logged in to.", "lower"),
+        Metric("mounted_time", TIME, "Until the volume is mounted where it was.", "lower"),
+        Metric("verified_time", TIME, "Until the data has been read back.", "lower"),
+        Metric("recovery_time", TIME, "Until the data has been read back and `ready` holds.", "lower"),
+    )
+    tried_on = "real sshd hosts in namespaces, powered off and rebuilt; no provider's API"
+    pointers = VOLUME_POINTERS
+
+    def settle(self, method: RecoveryMethod, limits: Limits) -> RecoveryMethod:
+        if method.states("repeats") and method.repeats > 1:
+            raise BadKey("repeats", "an event happens once in a gate; put the clause in another gate to repeat it")
+        ceilings = [each.high for each in limits.values() if isinstance(each, Range) and not each.relative]
+        longest = max(filter(math.isfinite, ceilings), default=0)
+        method = method.with_defaults(repeats=1, timeout=max(method.timeout, 2 * longest))
+        if method.timeout < longest:
+            raise BadKey("timeout", "`timeout` is shorter than a limit, so a slow host could never fail; raise it")
+        return method
+
+    def check(self, method: RecoveryMethod, context: Context) -> None:
+        if method.event not in context.events:
+            remedy = suggest(method.event, context.events) if context.events else "declare it there under `events`"
+            raise BadKey("event", f"the hosts file has no event {quoted(method.event)}; {remedy}")
+
+    def event(self, method: RecoveryMethod) -> tuple[str, float]:
+        return method.event, method.timeout
+
+    def footprint(self, method: RecoveryMethod, context: Context) -> Footprint:
+        disruption = f"it triggers the event {method.event}"
+        return Footprint(min(method.timeout, 120), method.size, path=method.path, disruption=disruption)
+
+    def before_event(self, collector: Collector, host: str) -> None:
+        for planned in collector.rounds:
+            method = planned.method
+            args = method.model_dump() | {"step": "plant", "keep_seconds": KEEP_SECONDS}
+            job = Job("persistence", args, 300 + method.size / SLOWEST)
+            collector.run(host, job, f"{planned.name}.planting", setup=method.setup).valid()
+
+    def after_event(self, collector: Collector, host: str, arrival: Arrival) -> None:
+        for planned in collector.rounds if arrival.back else ():
+            method, planted = planned.method, _planted(collector, host, planned.name)
+            args = method.model_dump() | {
+                "step": "check",
+                "folder": planted["folder"],
+                "files": list(planted["files"]),
+                "mount_point": planted["mount"]["mount_point"],
+                "triggered": arrival.triggered,
+                "least_patience": LEAST_PATIENCE,
+            }
+            job = Job("persistence", args, 2 * method.timeout + 300 + method.size / SLOWEST)
+            collector.run(host, job, f"{planned.name}.check")
+        if arrival.back:
+            self.abandon(collector, host)
+        for planned in collector.rounds:
+            mount = _planted(collector, host, planned.name)["mount"]
+            collector.store(host, planned.name, {"arrival": asdict(arrival), "mount": mount})
+
+    def abandon(self, collector: Collector, host: str) -> None:
+        for planned in collector.rounds:
+            args = {"step": "remove", "folder": _planted(collector, host, planned.name)["folder"]}
+            collector.run(host, Job("persistence", args, 600), f"{planned.name}.removal")
+
+    def read_round(self, method: RecoveryMethod, evidence: Round) -> Findings:
+        arrival = Arrival(**evidence.facts["arrival"])
+        reachable = _between(arrival.last_absent, arrival.first_seen if arrival.back else None, "the host")
+        findings: dict[str, Part] = {"reachable_time": reachable}
+        if not arrival.back:
+            findings |= dict.fromkeys(_STAGES, reachable)
+            return {**findings, "data": Unknown("the host did not come back, so its data could not be looked at")}
+        check = evidence.beside("check")
+        if check.record["status"] == "done":
+            data = _data(evidence.beside("planting").facts["files"], check.facts)
+            findings |= {"data": data, **_stages(reachable, check.facts, data)}
+        else:
+            findings |= dict.fromkeys(("data", *_STAGES), Unknown(check.record["error"]))
+        if not arrival.timed:
+            why = "nobody saw when a manual event began; trigger it with `run` or `http` to time it"
+            return {name: _untimed(part, why) for name, part in findings.items()}
+        return dict(findings)
+
+
+def _planted(collector: Collector, host: str, name: str) -> dict[str, Any]:
+    planting = collector.stored(host, f"{name}.planting")
+    assert planting
+    return planting.facts
+
+
+def _untimed(part: Part, why: str) -> Part:
+    return part.may_be_lower(why) if isinstance(part, Reading) else part
+
+
+def _between(last_failed: float, first_good: float | None, what: str) -> Reading:
+    if first_good is not None:
+        return Reading(first_good, last_failed, first_good)
+    note = f"{what} was still not back after {show(last_failed, TIME)}"
+    return Reading(last_failed, last_failed, math.inf, "raise `timeout`", note=note)
+
+
+def _stages(reachable: Reading, facts: dict[str, Any], data: Part) -> dict[str, Part]:
+    def stage(name: str, what: str) -> Reading:
+        return _between(facts[name]["last_failed"] or reachable.low, facts[name]["first_good"], what)
+
+    mounted = stage("mounted", "the mount")
+    if "unreadable" in facts:
+        return {"mounted_time": mounted, "verified_time": data, "recovery_time": data}
+    reading = facts.get("verifying_seconds", 0)
+    verified = replace(mounted, value=mounted.value + reading, low=mounted.low + reading, high=mounted.high + reading)
+    stages = [verified, stage("ready", "the service")] if "ready" in facts else [verified]
+    last = max(stages, key=lambda each: each.high)
+    recovered = replace(last, low=max(each.low for each in stages))
+    if isinstance(data, Label) and data.value != "kept":
+        recovered = recovered.noting(f"the data was {data.value}")
+    return {"mounted_time": mounted, "verified_time": verified, "recovery_time": recovered}
+
+
+def _data(planted: dict[str, str], facts: dict[str, Any]) -> Part:
+    if "unreadable" in facts:
+        return Unknown(f"the data cannot be read back: {facts['unreadable']}")
+    if "files" not in facts:
+        return Unknown("the volume was not mounted again, so its data could not be looked at; `restore` can mount it")
+    found = facts["files"]
+    if found == planted:
+        return Label("kept")
+    gone = sum(digest is None for digest in found.values())
+    if gone == len(planted):
+        return Label("erased", note="that is what the tenant can see, not proof of sanitisation")
+    changed = sum(digest not in (None, planted[name]) for name, digest in found.items())
+    return Label("corrupted", note=f"of {len(planted)} files, {changed} changed and {gone} went missing")
+
+
+MEASURE = Recovery()
