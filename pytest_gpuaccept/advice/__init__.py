@@ -1,0 +1,1 @@
+"""Help before a run: weak clauses, what a run will take, obstacles on hosts, and starting files."""

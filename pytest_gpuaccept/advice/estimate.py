@@ -1,0 +1,83 @@
+"""What a run will take, step by step, from each measure's own footprint."""
+
+from dataclasses import dataclass
+
+from ..language.limits import Range
+from ..language.units import BANDWIDTH
+from ..measures.base import Terms
+from ..run.plan import NO_HOST, Measurement, Plan
+from .opening import Selection
+
+_COMMAND_KEYS = ("setup", "run")
+
+
+@dataclass(frozen=True)
+class Step:
+    """One measurement. Bytes are for all its hosts together."""
+
+    gate: str | None
+    clauses: list[str]
+    measure: str
+    variant: dict[str, str]
+    hosts: list[str]
+    rounds: int
+    seconds: float
+    seconds_in_turns: float  # if its hosts turn out to share the storage
+    written: float
+    sent: float
+    paths: list[str]
+    tools: list[str]
+    disruption: str
+    commands: list[str]  # the contract's own, which run on the hosts
+
+
+def steps_of(plan: Plan, selection: Selection) -> list[Step]:
+    return [_step(plan, measurement, all_terms) for measurement, all_terms in selection.items()]
+
+
+def _step(plan: Plan, measurement: Measurement, all_terms: list[Terms]) -> Step:
+    clause, terms, footprints = measurement.clause, measurement.terms, plan.footprints(measurement)
+    hosts = [host for host in measurement.hosts if host != NO_HOST]
+    count = max(len(hosts), 1)
+    seconds = sum(each.seconds for each in footprints)
+    in_turns = not clause.total and any(each.shared for each in footprints)
+    may_take_turns = in_turns or (not clause.total and any(each.path and each.loads for each in footprints))
+    written, sent = count * sum(each.written for each in footprints), count * sum(each.sent for each in footprints)
+    # A footprint assumes an ordinary rate, and the contract may promise a higher one.
+    promised = _promised_rate(all_terms) * (1 if clause.total else count) * len(footprints)
+    moved = promised * getattr(terms.method, "duration", 0)
+    if getattr(terms.method, "pattern", "").endswith("write"):
+        written = max(written, moved)
+    if terms.measure.name == "network.throughput":
+        sent = max(sent, moved)
+    disruptions = [each.disruption for each in footprints if each.disruption]
+    if clause.keys.after:
+        disruptions.insert(0, f"it follows the event {clause.keys.after}")
+    arms = [method for method in (terms.method, terms.baseline) if method]
+    return Step(
+        clause.keys.gate,
+        list(dict.fromkeys(each.clause_id for each in all_terms)),
+        terms.measure.name,
+        terms.variant,
+        hosts,
+        len(footprints),
+        seconds * (count if in_turns else 1),
+        seconds * (count if may_take_turns else 1),
+        written,
+        sent,
+        list(dict.fromkeys(each.path for each in footprints if each.path)),
+        list(dict.fromkeys(tool for each in footprints for tool in each.tools)),
+        "; ".join(dict.fromkeys(disruptions)),
+        list(dict.fromkeys(filter(None, (getattr(method, key, None) for method in arms for key in _COMMAND_KEYS)))),
+    )
+
+
+def _promised_rate(all_terms: list[Terms]) -> float:
+    floors = (
+        each.limit.low
+        for terms in all_terms
+        for each in terms.requirements
+        if each.metric.dimension is BANDWIDTH and terms.force == "guaranteed"
+        if isinstance(each.limit, Range) and not each.limit.relative
+    )
+    return max(floors, default=0.0)
