@@ -1,0 +1,65 @@
+"""What a contract needs of each host, as questions that `agent/checkup.py` answers."""
+
+import json
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import Any
+from urllib.parse import urlsplit
+
+from ..measures.base import Footprint
+from ..measures.method import VOLUME_POINTERS
+from ..run.plan import NO_HOST, Plan
+from .opening import Selection
+
+Question = dict[str, Any]
+# A tool that is there may still not run: a driver is not loaded, or a library is missing.
+_PROBES = {"fio": ["--version"], "iperf3": ["--version"], "nvidia-smi": ["-L"]}
+
+
+@dataclass
+class Need:
+    question: Question
+    clauses: dict[str, None] = field(default_factory=dict)
+
+
+def needs_of(plan: Plan, selection: Selection) -> dict[str, list[Need]]:
+    """By host. Each question is put once, however many clauses raise it."""
+    needs: dict[str, dict[str, Need]] = {}
+    for measurement, all_terms in selection.items():
+        metrics = {each.metric.name for terms in all_terms for each in terms.requirements}
+        arms = zip(measurement.terms.rounds, plan.footprints(measurement), strict=True)
+        asked = [each for planned, footprint in arms for each in _questions(planned.method, footprint, metrics)]
+        questions = {json.dumps(question): question for question in asked}
+        for host in measurement.hosts:
+            if host != NO_HOST:
+                own = needs.setdefault(host, {"": Need({"kind": "spool"})})
+                for key, question in questions.items():
+                    own.setdefault(key, Need(question)).clauses.update({terms.clause_id: None for terms in all_terms})
+    return {host: list(own.values()) for host, own in needs.items()}
+
+
+def _questions(method: Any, footprint: Footprint, metrics: set[str]) -> Iterator[Question]:
+    for tool in footprint.tools:
+        yield {"kind": "tool", "names": tool.split("|")}
+        yield from ({"kind": "probe", "argv": [name, *_PROBES[name]]} for name in tool.split("|") if name in _PROBES)
+    if path := getattr(method, "path", None):
+        yield {
+            "kind": "volume",
+            **{key: getattr(method, key, None) for key in sorted(VOLUME_POINTERS)},
+            "path": path,
+            "timed": "disk" in footprint.loads,
+            "writes": footprint.written > 0,
+            "space": _space(method, footprint),
+            "sized": bool(metrics & {"usable", "free"}) and not getattr(method, "prove", 0),
+        }
+    if endpoint := getattr(method, "endpoint", None):
+        parts = urlsplit(endpoint)
+        port = parts.port or (443 if parts.scheme == "https" else 80)
+        yield {"kind": "endpoint", "host": parts.hostname, "port": port, "has_setup": bool(method.setup)}
+
+
+def _space(method: Any, footprint: Footprint) -> int:
+    """What must be free. fio writes over its working set again and again, and `prove` is meant to find the end."""
+    if hasattr(method, "working_set"):
+        return int(method.working_set or 0)
+    return 0 if hasattr(method, "prove") else int(footprint.written)
