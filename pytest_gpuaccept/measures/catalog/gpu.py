@@ -1,0 +1,218 @@
+from collections.abc import Callable
+
+from ...errors import BadKey, Unmeasurable
+from ...evidence.round import Round
+from ...language.fields import YesNo
+from ...language.metrics import Metric
+from ...language.text import counted
+from ...language.units import BANDWIDTH, COUNT, POWER, SIZE, TEXT, VERSION, YES_NO
+from ...tools import amd_smi, nvidia_smi, rocm_smi
+from ...tools.gpus import Gpu
+from ...verdict.reading import Finding, Findings, Label, Part, Reading, Unknown
+from ..base import Context, Footprint, Job, Measure
+from ..gpu_survey import GpuMethod, Survey, identity_of
+from ..method import Limits
+
+LINK_METRICS = ("nvlinks", "nvlink_bandwidth", "linked_peers")
+BRAND_WORDS = ("NVIDIA", "AMD", "Huawei", "Tesla", "GeForce", "Instinct", "Ascend")
+_WIDEST_PCIE = 16
+
+
+class InventoryMethod(GpuMethod):
+    links: YesNo = False
+    """Whether the links between GPUs are asked for too. By default, where a limit needs them."""
+
+
+class Gpus(Measure[InventoryMethod]):
+    """The maker's own tool (nvidia-smi, amd-smi or rocm-smi, npu-smi) describes each GPU, with no load on it. Every GPU
+    must meet the limit, and the verdict names the worst. Serial numbers, UUIDs and firmware go into the record."""
+
+    name = "gpu"
+    method = InventoryMethod
+    metrics = (
+        Metric("count", COUNT, "GPUs, or Ascend chips. The partitions of one GPU count once."),
+        Metric("cards", COUNT, "Boards, where one holds several chips."),
+        Metric("model", TEXT, "The tool's name for it, such as `H100 80GB HBM3`, `MI300X*` or `910B*`.",
+               optional_prefixes=BRAND_WORDS),
+        Metric("memory", SIZE, "Of each GPU. An 80 GB H100 has 81,559 MiB: over 80 GB, under 80 GiB.", "higher"),
+        Metric("free_memory", SIZE, "Of each GPU, held by no program.", "higher"),
+        Metric("power_limit", POWER, "The limit in force.", "higher"),
+        Metric("driver", VERSION, "The kernel driver's version."),
+        Metric("cuda_version", VERSION, "The newest CUDA that the driver supports."),
+        Metric("pcie_width", COUNT, "Lanes in use. `gpu.compute` judges them, and the generation, under load.",
+               "higher"),
+        Metric("nvlinks", COUNT, "Active NVLinks of each GPU.", "higher"),
+        Metric("nvlink_bandwidth", BANDWIDTH, "Their raw rates added up, in one direction.", "higher"),
+        Metric("linked_peers", COUNT, "Other GPUs that each reaches over NVLink or xGMI: 7 on a board of 8.", "higher"),
+        Metric("ecc", YES_NO, "Whether the memory's error correction is on."),
+        Metric("uncorrected_errors", COUNT, "Uncorrectable memory errors since the driver was loaded.", "lower"),
+        Metric("lifetime_errors", COUNT, "The same over the GPU's life, earlier tenants included.", "lower"),
+        Metric("remapped_rows", COUNT, "Memory rows remapped, or pages retired, over the GPU's life.", "lower"),
+        Metric("needs_repair", YES_NO, "Whether it reports a pending or failed memory repair, a reset, or an alarm."),
+        Metric("partitioned", YES_NO, "Whether MIG, or an AMD compute partition other than SPX, is on."),
+        Metric("virtualized", YES_NO, "Whether it is a vGPU slice. Pass-through is not."),
+    )  # fmt: skip
+    tried_on = (
+        "no real GPU: recorded output of nvidia-smi (drivers 418 to 595), rocm-smi and npu-smi; "
+        "for amd-smi, reports written after its documentation"
+    )
+
+    def settle(self, method: InventoryMethod, limits: Limits) -> InventoryMethod:
+        needed = any(name in LINK_METRICS for name in limits)
+        method = method.with_defaults(links=needed)
+        if needed and not method.links:
+            raise BadKey("links", "a limit is on the links between GPUs; remove `links: no`")
+        return method
+
+    def footprint(self, method: InventoryMethod, context: Context) -> Footprint:
+        return Footprint(1, tools=(method.tools,))
+
+    def job(self, method: InventoryMethod, context: Context) -> Job:
+        return Job("gpu", method.model_dump(), 300)
+
+    def read_round(self, method: InventoryMethod, evidence: Round) -> Findings:
+        survey = Survey.of(evidence)
+        findings: Findings = {name: survey.each(what, read) for name, (what, read) in _PER_GPU.items()}
+        findings |= _counts(survey)
+        for name, what in (("driver", "driver's version"), ("cuda_version", "CUDA version")):
+            findings[name] = _label(getattr(survey.gpus[0], name)) or Unknown(f"{survey.tool} does not give a {what}")
+        if method.links:
+            findings |= {**_nvlinks(survey, evidence), "linked_peers": _linked_peers(survey, evidence)}
+        return findings
+
+    def identity(self, evidence: Round) -> dict[str, str]:
+        return identity_of(evidence)
+
+
+def _amount(value: float | None) -> Reading | None:
+    return None if value is None else Reading.exact(value)
+
+
+def _label(text: str | None) -> Label | None:
+    return None if text is None else Label(text)
+
+
+def _counts(survey: Survey) -> Findings:
+    count, cards = Reading.exact(len(survey.gpus)), {gpu.card for gpu in survey.gpus}
+    if slices := sum(gpu.virtualization == "slice" for gpu in survey.gpus):
+        count = count.may_be_lower(f"{counted(slices, 'vGPU')} may share a GPU with others; ask for whole GPUs")
+    if any(gpu.partition and gpu.address is None for gpu in survey.gpus):
+        count = count.may_be_lower("partitions of one GPU may be listed apart")
+    if None in cards:
+        return {"count": count, "cards": Unknown(f"{survey.tool} does not show which GPUs share a board")}
+    if len(cards) < len(survey.gpus):
+        count = count.noting(f"they are chips on {counted(len(cards), 'card')}")
+    boards = Reading.exact(len(cards))
+    return {"count": count, "cards": boards.may_be_lower(count.doubt) if count.doubt else boards}
+
+
+def _memory(gpu: Gpu) -> Part | None:
+    memory = _amount(gpu.memory)
+    if memory and gpu.partition and gpu.partition != "MIG":
+        return memory.may_be_higher("the GPU is partitioned, and this may be one partition's share")
+    return memory
+
+
+def _free_memory(gpu: Gpu) -> Part | None:
+    if gpu.free_memory is None or gpu.memory is None:
+        return None
+    # In a container, the tools cannot tell whose programs hold it.
+    why = "the tenant's own programs may hold the rest; if none is running, it is the provider's"
+    return Reading(gpu.free_memory, gpu.free_memory, max(gpu.memory, gpu.free_memory), why)
+
+
+def _pcie_width(gpu: Gpu) -> Part | None:
+    if gpu.pcie_width is None or gpu.awake:
+        return _amount(gpu.pcie_width)
+    widest = max(gpu.widest_pcie or _WIDEST_PCIE, gpu.pcie_width)
+    why = "an idle GPU may narrow its link; put the limit on `pcie_width` of `gpu.compute`"
+    return Reading(gpu.pcie_width, gpu.pcie_width, widest, why)
+
+
+def _errors(gpu: Gpu, count: float | None) -> Reading | Unknown | None:
+    if gpu.ecc is False:
+        return Unknown("ECC is off, so errors are not counted")
+    errors = _amount(count)
+    return errors.may_be_higher("some of its counters are hidden") if errors and not gpu.counts_all_errors else errors
+
+
+def _uncorrected_errors(gpu: Gpu) -> Part | None:
+    errors = _errors(gpu, gpu.uncorrected_errors)
+    if isinstance(errors, Reading) and not gpu.keeps_counts and (gpu.lifetime_errors or 0) > errors.high:
+        why = "it has had errors, and without persistence mode this count restarts with each program; turn that on"
+        return Reading(errors.value, errors.value, gpu.lifetime_errors or 0, why)
+    return errors
+
+
+def _virtualized(gpu: Gpu) -> Part | None:
+    if gpu.virtualization == "function":
+        return Label("yes", "an SR-IOV function may be the whole GPU; put the limit on `memory` instead")
+    return Label.yes_no(gpu.virtualization == "slice") if gpu.virtualization else None
+
+
+def _found(causes: tuple[str, ...] | str | None) -> Label | None:
+    """Yes, and why, if there are any."""
+    if causes is None:
+        return None
+    return Label.yes_no(bool(causes), note=causes if isinstance(causes, str) else ", ".join(causes))
+
+
+_PER_GPU: dict[str, tuple[str, Callable[[Gpu], Part | None]]] = {
+    "model": ("model", lambda gpu: _label(gpu.model)),
+    "memory": ("memory", _memory),
+    "free_memory": ("free memory", _free_memory),
+    "power_limit": ("power limit", lambda gpu: _amount(gpu.power_limit)),
+    "pcie_width": ("PCIe width", _pcie_width),
+    "ecc": ("ECC mode", lambda gpu: None if gpu.ecc is None else Label.yes_no(gpu.ecc)),
+    "uncorrected_errors": ("error counts", _uncorrected_errors),
+    "lifetime_errors": ("lifetime error counts", lambda gpu: _errors(gpu, gpu.lifetime_errors)),
+    "remapped_rows": ("remapped rows", lambda gpu: _amount(gpu.remapped_rows)),
+    "needs_repair": ("state of repair", lambda gpu: _found(gpu.repairs)),
+    "partitioned": ("partition mode", lambda gpu: _found(gpu.partition)),
+    "virtualized": ("virtualization mode", _virtualized),
+}
+
+
+def _nvlinks(survey: Survey, evidence: Round) -> Findings:
+    try:
+        if survey.tool != "nvidia-smi":
+            raise Unmeasurable("only NVIDIA GPUs have NVLinks; put the limit on `linked_peers`")
+        links = nvidia_smi.parse_nvlinks(evidence.output("nvidia-smi.nvlink"))
+    except Unmeasurable as why:
+        return dict.fromkeys(("nvlinks", "nvlink_bandwidth"), Unknown(str(why)))
+
+    def summed(total: Callable[[list[float]], float]) -> Finding:
+        def read(gpu: Gpu) -> Part:
+            rates = links.get(gpu.index, "nvidia-smi lists no NVLinks for it")
+            return Unknown(rates) if isinstance(rates, str) else Reading.exact(total(rates))
+
+        return survey.each("NVLinks", read)
+
+    return {"nvlinks": summed(len), "nvlink_bandwidth": summed(sum)}
+
+
+def _linked_peers(survey: Survey, evidence: Round) -> Finding:
+    if survey.tool == "npu-smi":
+        return Unknown("the links between Ascend chips are not read; use a `command`")
+    try:
+        peers = _peer_counts(survey, evidence.output(f"{survey.tool}.topology"))
+    except Unmeasurable as why:
+        return Unknown(str(why))
+    hidden = Unknown("MIG hides its links")
+    return survey.each("links", lambda gpu: hidden if gpu.partition == "MIG" else _amount(peers.get(gpu.index)))
+
+
+def _peer_counts(survey: Survey, text: str) -> dict[int, int]:
+    """Only whole GPUs are peers, not their further partitions."""
+    if survey.tool == "nvidia-smi":
+        return nvidia_smi.parse_topology(text)
+    if survey.tool == "rocm-smi":
+        indexes = {gpu.index for gpu in survey.gpus}
+        return {index: len(peers & indexes) for index, peers in rocm_smi.parse_topology(text).items()}
+    links, addresses = amd_smi.parse_topology(text), {gpu.address for gpu in survey.gpus}
+    return {
+        gpu.index: len(links[gpu.address] & addresses - {gpu.address}) for gpu in survey.gpus if gpu.address in links
+    }
+
+
+MEASURE = Gpus()

@@ -1,0 +1,99 @@
+"""amd-smi's JSON: `static`, `metric`, `list` and `topology`."""
+
+import contextlib
+from typing import Any
+
+from ..errors import Unmeasurable
+from .amd_gpus import model_of, partition_of, virtualization_of, whole_gpus
+from .gpus import Gpu, first_json, given, number, pci_address, pcie_generation, sections, size, version, within
+
+Entry = dict[str, Any]
+# Not `ppt`: a healthy GPU under full load runs at its power limit.
+_SLOWDOWNS = {
+    "prochot": "processor overheating",
+    "socket_thermal": "socket heat",
+    "vr_thermal": "voltage regulator heat",
+    "hbm_thermal": "memory heat",
+}
+
+
+def parse_entries(text: str) -> dict[int, Entry]:
+    """Any subcommand's report, by the GPU's number."""
+    document = first_json(text, "amd-smi")
+    listed = document.get("gpu_data", [document]) if isinstance(document, dict) else document
+    entries = {entry["gpu"]: entry for entry in sections(listed) if type(entry.get("gpu")) is int}
+    if not entries or len(entries) != len(listed):
+        raise Unmeasurable("amd-smi's report is not a list of GPUs")
+    return entries
+
+
+def parse_gpus(static: str, metric: str = "", listing: str = "", partition: str = "") -> list[Gpu]:
+    """Only `static` must be readable; what the others would have given is then unknown."""
+    entries = parse_entries(static)
+    if not any(isinstance(entry.get("asic"), dict) for entry in entries.values()):
+        raise Unmeasurable("amd-smi's report does not describe the GPUs themselves")
+    for text in (metric, listing, partition):
+        with contextlib.suppress(Unmeasurable):
+            more = parse_entries(text)
+            entries = {index: more.get(index, {}) | entry for index, entry in entries.items()}
+    return whole_gpus([_gpu(index, entry) for index, entry in entries.items()])
+
+
+def _gpu(index: int, entry: Entry) -> Gpu:
+    model = model_of(within(entry, "asic", "market_name"), within(entry, "board", "product_name"))
+    mode = within(entry, "partition", "accelerator_partition") or within(entry, "partition", "compute_partition")
+    power = within(entry, "limit", "ppt0", "socket_power_limit") or within(entry, "limit", "socket_power")
+    # A card without ECC still gives totals of 0.
+    counted = isinstance(within(entry, "ecc_blocks", "UMC"), dict)
+    errors = number(within(entry, "ecc", "total_uncorrectable_count"))
+    deferred = number(within(entry, "ecc", "total_deferred_count")) or 0
+    ecc = {"ENABLED": True, "DISABLED": False}.get(str(within(entry, "ras", "ecc_block_state", "UMC")))
+    counters = {cause: number(within(entry, "throttle", f"{key}_accumulated")) for key, cause in _SLOWDOWNS.items()}
+    return Gpu(
+        index,
+        address=pci_address(within(entry, "bus", "bdf")) or pci_address(entry.get("bdf")),
+        model=model,
+        serial=given(within(entry, "board", "product_serial")) or given(within(entry, "asic", "asic_serial")),
+        uuid=given(entry.get("uuid")),
+        firmware=given(within(entry, "vbios", "version")) or given(within(entry, "ifwi", "version")),
+        driver=version(within(entry, "driver", "version")),
+        memory=size(within(entry, "vram", "size")) or size(within(entry, "mem_usage", "total_vram")),
+        free_memory=size(within(entry, "mem_usage", "free_vram")),
+        power_limit=number(power, "W") or None,
+        pcie_generation=pcie_generation(within(entry, "pcie", "speed")),
+        pcie_width=_lanes(within(entry, "pcie", "width")),
+        widest_pcie=_lanes(within(entry, "bus", "max_pcie_width")),
+        ecc=True if ecc is None and counted else ecc,
+        uncorrected_errors=errors + deferred if errors is not None and (counted or ecc or errors) else None,
+        partition=partition_of(mode, model),
+        virtualization=virtualization_of(model),
+        slowdowns=_slowdowns(entry),
+        slowdown_counters={cause: count for cause, count in counters.items() if count is not None},
+    )
+
+
+def _lanes(value: Any) -> float | None:
+    """An unsupported field may hold the largest number of its type."""
+    return lanes if (lanes := number(value)) and lanes <= 32 else None
+
+
+def _slowdowns(entry: Entry) -> tuple[str, ...] | None:
+    states = {cause: within(entry, "throttle", f"{key}_violation_status") for key, cause in _SLOWDOWNS.items()}
+    active = tuple(cause for cause, state in states.items() if state == "ACTIVE")
+    # THROTTLED alone does not tell heat from the power limit.
+    answered = states["socket heat"] == "NOT ACTIVE" or within(entry, "power", "throttle_status") == "UNTHROTTLED"
+    return active if active or answered else None
+
+
+def parse_topology(text: str) -> dict[str, set[str]]:
+    """For each PCI address, those that it reaches in one hop over xGMI."""
+    peers = {}
+    for entry in parse_entries(text).values():
+        links = sections(entry.get("links"))
+        if links and all(given(link.get("link_type")) for link in links):
+            peers[str(pci_address(entry.get("bdf")))] = {
+                str(pci_address(link.get("bdf")))
+                for link in links
+                if (link["link_type"], link.get("link_status"), link.get("num_hops")) == ("XGMI", "ENABLED", 1)
+            }
+    return peers
