@@ -1,7 +1,19 @@
-from ..base import Measure
+import os
+import re
+from collections.abc import Mapping, Sequence
+
+from ...errors import BadKey, Unmeasurable
+from ...evidence.round import Round
+from ...verdict.reading import Findings
+from ..base import Context, Footprint, Job, Measure
 from ..inference.method import InferenceMethod
 from ..inference.metrics import METRICS
 from ..method import Limits
+
+# Servers differ; these are only figures to plan with.
+PROMPT_TOKENS_A_SECOND = 10_000
+SECONDS_A_TOKEN = 0.03
+LONGEST_JOB = 30 * 86400
 
 
 class Inference(Measure[InferenceMethod]):
@@ -20,6 +32,107 @@ class Inference(Measure[InferenceMethod]):
 
     def settle(self, method: InferenceMethod, limits: Limits) -> InferenceMethod:
         return method.settled(limits)
+
+    def check(self, method: InferenceMethod, context: Context) -> None:
+        _api_key(method)
+        if method.trace:
+            from ..inference.workload import packed, workload_of
+
+            packed(workload_of(method, context.folder), method.speed)
+
+    def footprint(self, method: InferenceMethod, context: Context) -> Footprint:
+        resets = method.evict in ("reset", "command")
+        return Footprint(
+            _expected_seconds(method, context),
+            loads=("gpu",),
+            shared=not method.on_loopback,
+            disruption="it empties the server's cache, for its other users too" if resets else "",
+        )
+
+    def job(self, method: InferenceMethod, context: Context) -> Job:
+        from ..inference.workload import packed, repeated_share, workload_of
+
+        try:
+            trace = workload_of(method, context.folder)
+            inputs = {**packed(trace, method.speed), "key": _api_key(method).encode()}
+        except BadKey as changed:  # since it was checked
+            raise Unmeasurable(str(changed)) from None
+        workload = trace.summary()
+        args = method.model_dump() | {
+            "primed_share": method.primed_share,
+            "workload": workload,
+            "real_prompts": bool(trace.prompts),
+            "repeated_share": repeated_share(trace),
+        }
+        # Every request may take up to `timeout`; the job gives up by itself on a server that hangs.
+        requests = (
+            2 * len(trace) + (method.warmup_requests or 0) + (method.evict_tokens or 0) / trace.prompt_tokens.mean()
+        )
+        waits = (requests / (method.concurrency or 8) + 10) * method.timeout
+        return Job(
+            "inference",
+            args,
+            (workload["seconds"] or 0) / method.speed + method.rest + min(waits, LONGEST_JOB) + 4000,
+            inputs,
+        )
+
+    def read_round(self, method: InferenceMethod, evidence: Round) -> Findings:
+        return _findings(method, [evidence])
+
+    def read(self, method: InferenceMethod, rounds: Sequence[Round], context: Context) -> Findings:
+        return _findings(method, rounds)
+
+    def read_total(self, method: InferenceMethod, evidence: Mapping[str, Round]) -> Findings:
+        from ..inference.findings import total_of
+        from ..inference.log import RequestLog
+
+        return total_of(method, [RequestLog(each) for each in evidence.values()])
+
+    def identity(self, evidence: Round) -> dict[str, str]:
+        facts = evidence.facts
+        told = {
+            "served model": facts.get("model"),
+            "model server": facts.get("server_version"),
+            "model server's driver": facts.get("driver"),
+            "trace": evidence.record["args"]["workload"]["sha256"][:16],
+        }
+        return {name: value for name, value in told.items() if value}
+
+
+def _findings(method: InferenceMethod, rounds: Sequence[Round]) -> Findings:
+    from ..inference.findings import findings_of
+    from ..inference.log import RequestLog
+
+    return findings_of(method, [RequestLog(each) for each in rounds])
+
+
+def _api_key(method: InferenceMethod) -> str:
+    key = os.environ.get(method.api_key_env, "").strip() if method.api_key_env else ""
+    if method.api_key_env and not re.fullmatch(r"[!-~]+", key):
+        fault = "holds characters that no API key has" if key else "is not set"
+        raise BadKey("api_key_env", f"the environment variable {method.api_key_env} {fault}; export the key in it")
+    return key
+
+
+def _expected_seconds(method: InferenceMethod, context: Context) -> float:
+    requests, span = method.requests or 0, 0.0
+    prompts, replies = (requests * (tokens or 0) for tokens in (method.prompt_tokens, method.output_tokens))
+    if method.trace:
+        from ..inference.workload import workload_of
+
+        try:
+            trace = workload_of(method, context.folder)
+        except BadKey:  # `check` reports it
+            return 0.0
+        prompts, replies, span = (
+            int(trace.prompt_tokens.sum()),
+            int(trace.output_tokens.sum()),
+            trace.summary()["seconds"],
+        )
+    preparing = (prompts * method.primed_share + (method.evict_tokens or 0)) / PROMPT_TOKENS_A_SECOND + method.rest
+    if not method.concurrency:
+        return preparing + span / method.speed
+    return preparing + prompts / PROMPT_TOKENS_A_SECOND + replies * SECONDS_A_TOKEN / method.concurrency
 
 
 MEASURE = Inference()

@@ -4,7 +4,7 @@ from ...language.metrics import Metric
 from ...language.units import COUNT, RATE, SHARE, TIME, TOKEN_RATE
 
 RANKS = (50, 90, 95, 99)
-TIMES = {
+TIMINGS = {
     "ttft": "time from sending a request to its first token of text, reasoning or a tool call",
     "ttfb": "time from sending a request to the first byte of its reply",
     "tpot": "time per output token after the first",
@@ -13,7 +13,7 @@ TIMES = {
 METRICS = (
     *(
         Metric(f"{name}_p{rank}", TIME, f"The {rank}th percentile of the {meaning}.", "lower")
-        for name, meaning in TIMES.items()
+        for name, meaning in TIMINGS.items()
         for rank in RANKS
     ),
     Metric(

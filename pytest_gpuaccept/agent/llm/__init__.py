@@ -1,0 +1,1 @@
+"""A load generator for OpenAI-compatible servers. Timings and counts leave it; prompts and replies never do."""

@@ -1,0 +1,117 @@
+"""What may have biased a repeat, and which way."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from ...language.units import TIME, show
+from ...verdict.reading import Reading
+from .log import DOUBTFUL, RequestLog
+from .method import InferenceMethod
+
+TIMES, RATES, ERRORS, HITS = "times", "rates", "errors", "hits"
+ALL = (TIMES, RATES, ERRORS, HITS)
+MOST_UNUSED = 0.1  # of the concurrency
+HARMLESS_LATENESS = 0.1  # seconds, or this share of the median TTFT if that is more
+LENGTH_ERROR = 0.1
+TEMPLATE_TOKENS = 128  # the most that a chat template is taken to add to a prompt
+CHANCE_HITS = 0.05
+
+
+@dataclass(frozen=True)
+class Doubt:
+    why: str
+    flatters: tuple[str, ...] = ()
+    hurts: tuple[str, ...] = ()
+
+
+def opened(reading: Reading, group: str, doubts: Iterable[Doubt]) -> Reading:
+    """Repeats give the same doubt with other figures, so each end is opened by the first only."""
+    doubts = list(doubts)
+    flattered = next((doubt.why for doubt in doubts if group in doubt.flatters), "")
+    hurt = next((doubt.why for doubt in doubts if group in doubt.hurts), "")
+    too_high, too_low = (flattered, hurt) if group in (RATES, HITS) else (hurt, flattered)
+    reading = reading.may_be_lower(too_high) if too_high else reading
+    return reading.may_be_higher(too_low) if too_low else reading
+
+
+def doubts_about(method: InferenceMethod, log: RequestLog) -> list[Doubt]:
+    return [*_client(log), *_failures(log), *_lengths(log), *_cache_state(method, log), *_other_clients(log)]
+
+
+def _client(log: RequestLog) -> Iterator[Doubt]:
+    if log.unused_share > MOST_UNUSED:
+        why = f"the client kept only {1 - log.unused_share:.0%} of the concurrency in flight; give it an idle CPU"
+        yield Doubt(why, flatters=(TIMES, ERRORS), hurts=(RATES,))
+    if not log.args["concurrency"]:
+        late, waits = float(np.quantile(log.lateness, 0.99)), log.timing("ttft").value[log.ok]
+        if late > HARMLESS_LATENESS * max(1.0, float(np.median(waits)) if len(waits) else 0.0):
+            why = f"the client sent requests up to {show(late, TIME)} late; give it an idle CPU, or lower `speed`"
+            yield Doubt(why, flatters=(ERRORS,), hurts=(TIMES, RATES, ERRORS))
+
+
+def _failures(log: RequestLog) -> Iterator[Doubt]:
+    if log.evidence.facts["abandoned"]:
+        yield Doubt(f"the server stopped answering, and the load was given up after {len(log):,} requests", ALL)
+    if why := why_doubtful(log):
+        # The times and the error rate allow for these requests one by one.
+        yield Doubt(why, flatters=(RATES,) if log.doubtful.mean() > LENGTH_ERROR else (), hurts=(RATES,))
+
+
+def why_doubtful(log: RequestLog) -> str:
+    return "; ".join(
+        f"{count:,} of {len(log):,} requests {DOUBTFUL[name]}"
+        for name, count in log.failures.items()
+        if name in DOUBTFUL
+    )
+
+
+def _lengths(log: RequestLog) -> Iterator[Doubt]:
+    if not log.ok.any():
+        return
+    if log.tells("output_tokens"):
+        share = log.output_tokens.sum() / log["asked_output_tokens"][log.ok].sum()
+        if share < 1 - LENGTH_ERROR:
+            why = f"replies had only {share:.0%} of the tokens asked for; the server must honour `ignore_eos`"
+            yield Doubt(why, flatters=(TIMES, RATES, ERRORS), hurts=(RATES,))
+    if log.tells("prompt_tokens") and not log.args["real_prompts"]:
+        counted, asked = log["prompt_tokens"][log.ok].mean(), log["asked_prompt_tokens"][log.ok].mean()
+        why = f"the server counted {counted:,.0f} tokens in prompts of {asked:,.0f}"
+        if counted < asked * (1 - LENGTH_ERROR):
+            yield Doubt(f"{why}; it must not truncate them", flatters=ALL)
+        elif counted > asked * (1 + LENGTH_ERROR) + TEMPLATE_TOKENS:
+            yield Doubt(f"{why}; lower `prompt_tokens`, or use `api: completions`", hurts=(TIMES, RATES, ERRORS))
+
+
+def _cache_state(method: InferenceMethod, log: RequestLog) -> Iterator[Doubt]:
+    unprimed = log.evidence.facts.get("unprimed", 0) - int(log.doubtful.sum())
+    if unprimed > CHANCE_HITS * len(log):
+        yield Doubt(f"{unprimed:,} of the requests that were to prime the cache failed", hurts=(TIMES, RATES, HITS))
+    if method.cache == "restore":
+        if (hits := log.counters.gpu_hit_ratio or 0) > _explained_hits(log):
+            yield Doubt(f"{hits:.0%} of the prompt tokens were still in GPU memory; the eviction did not work", ALL)
+    elif (hits := log.hit_ratio or 0) > method.primed_share + _explained_hits(log):
+        yield Doubt(f"the server took {hits:.0%} of the prompt tokens from a cache, too many for `{method.cache}`", ALL)
+
+
+def _explained_hits(log: RequestLog) -> float:
+    """The share of hits that the workload's own prefixes and the chat template account for."""
+    asked = float(log["asked_prompt_tokens"].mean())
+    template = float(TEMPLATE_TOKENS)
+    if log.ok.any() and log.tells("prompt_tokens") and not log.args["real_prompts"]:
+        template = max(float((log["prompt_tokens"] - log["asked_prompt_tokens"])[log.ok].mean()), 0) + 1
+    return float(log.args["repeated_share"]) + template / (asked + template) + CHANCE_HITS
+
+
+def _other_clients(log: RequestLog) -> Iterator[Doubt]:
+    served = log.counters.prompt_tokens
+    ours = np.where(log["prompt_tokens"] >= 0, log["prompt_tokens"], log["asked_prompt_tokens"] + TEMPLATE_TOKENS).sum()
+    if served and served > ours * (1 + LENGTH_ERROR):
+        why = (
+            f"{1 - ours / served:.0%} of the prompt tokens that the server counted were not ours; stop its other users"
+        )
+        # Elsewhere, other users are part of the service that was leased.
+        slowed = (TIMES, RATES, ERRORS) if log.evidence.facts["on_this_host"] else ()
+        blurred = () if log.tells("cached_tokens") else (HITS,)
+        yield Doubt(why, flatters=blurred, hurts=(*slowed, *blurred))
