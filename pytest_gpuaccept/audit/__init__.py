@@ -1,0 +1,1 @@
+"""Verifying, signing and bundling runs, and their history."""

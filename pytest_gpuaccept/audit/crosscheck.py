@@ -1,0 +1,157 @@
+"""Holds run.json to the contract and the evidence. Whoever forges it can recompute SHA256SUMS too."""
+
+import json
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+from ..contract.load import read_contract
+from ..contract.model import Methods
+from ..errors import GpuacceptError
+from ..evidence.files import read_json
+from ..evidence.round import RECORD
+from ..language.text import counted, listed
+from ..language.yamlfile import YamlFile
+from ..measures.base import PlannedRound
+from ..run.assessment import Assessment
+from ..run.plan import Measurement
+
+CLOCK_SLACK_SECONDS = 86400  # hosts keep their own time
+
+
+@dataclass(frozen=True)
+class _Filed:
+    """One of the plan's rounds, as it was recorded."""
+
+    measurement: Measurement
+    host: str
+    planned: PlannedRound
+    record: dict[str, Any]
+    borrowed: bool
+
+    @property
+    def place(self) -> str:
+        return f"evidence/{self.measurement.id}/{self.host}/{self.planned.name}"
+
+
+def method_changes(before: Methods, after: Methods) -> Iterator[tuple[str, str, Any, Any]]:
+    """The clause, the key and its two values. A key that only one release knows is no change."""
+    before, after = json.loads(json.dumps([before, after]))
+    for clause, variants in after.items():
+        changes: dict[str, tuple[Any, Any]] = {}
+        for old, new in zip(before.get(clause, ()), variants, strict=False):
+            for arm in ("baseline", "main"):
+                was, now = old.get(arm) or {}, new.get(arm) or {}
+                changes |= {key: (was[key], now[key]) for key in now if key in was and was[key] != now[key]}
+        yield from ((clause, key, *values) for key, values in changes.items())
+
+
+class Crosscheck:
+    def __init__(self, assessment: Assessment, hashes: dict[str, str], agreed: Methods | None) -> None:
+        """`agreed` holds the methods that were recorded with the checker's own copy of the contract."""
+        self._assessment, self._hashes, self._agreed = assessment, hashes, agreed
+        self._record, self._plan = assessment.record, assessment.plan
+
+    def faults(self) -> Iterator[str]:
+        """What no run would have written."""
+        contract, claimed = self._plan.contract, self._record.contract
+        if (claimed.sha256, claimed.title) != (contract.sha256, contract.title):
+            yield "contract.yaml is not the contract that run.json names"
+        for clause, key, recorded, written in method_changes(self._record.methods, contract.methods):
+            yield f"clause {clause}: run.json has `{key}` as {recorded!r}, but the contract says {written!r}"
+        for clause, key, agreed, used in method_changes(self._agreed or {}, contract.methods):
+            yield f"clause {clause}: the run used {used!r} for `{key}`, but {agreed!r} was agreed"
+        yield from self._unaccounted()
+        yield from self._other_methods()
+        yield from self._copies()
+
+    def doubts(self) -> Iterator[str]:
+        """What may be genuine, though nothing here confirms it."""
+        for sentence in (sentence for sentence, in_evidence in self._other_defaults if not in_evidence):
+            yield f"{sentence}; if that was agreed, give --contract, with its .methods.json beside it"
+        began, ended = self._record.started.timestamp(), (self._record.ended or self._record.started).timestamp()
+        times = [each.record["started"] for each in self._filed if "host" in each.record and not each.borrowed]
+        if times and not any(began - CLOCK_SLACK_SECONDS < time < ended + CLOCK_SLACK_SECONDS for time in times):
+            yield "run.json is dated more than a day from all the evidence: its date or every host's clock is wrong"
+
+    def notes(self) -> Iterator[str]:
+        """What is genuine, but what the other party should know."""
+        yield from (sentence for sentence, in_evidence in self._other_defaults if in_evidence)
+        # Clauses may share a measurement, so evidence can speak to a case that the run left out.
+        assessment = self._assessment
+        measured = {(each.measurement, each.host) for each in self._filed if not each.borrowed}
+        left_out = [case for case in self._plan.cases if not assessment.is_selected(case)]
+        if left_out := [case for case in left_out if (case.measurement, case.hosts[0]) in measured]:
+            whole = Assessment(assessment.folder, self._record.model_copy(update={"selected": None}), self._plan)
+            if failing := [case.key for case in left_out if whole.result(case).verdict == "fail"]:
+                yield f"the run deselected {counted(len(failing), 'case')} that its evidence fails: {listed(failing)}"
+
+    @cached_property
+    def _filed(self) -> list[_Filed]:
+        filed = []
+        for measurement in self._plan.measurements:
+            rounds = measurement.terms.rounds
+            for host in measurement.hosts:
+                shelf = f"evidence/{measurement.id}/{host}"
+                for planned in (each for each in rounds if f"{shelf}/{each.name}/{RECORD}" in self._hashes):
+                    record = read_json(self._assessment.folder.path / shelf / planned.name / RECORD, {})
+                    filed.append(_Filed(measurement, host, planned, record, f"{shelf}/borrowed.json" in self._hashes))
+        return filed
+
+    @cached_property
+    def _other_defaults(self) -> list[tuple[str, bool]]:
+        """Keys that the contract leaves open and run.json fills otherwise than this release, as an earlier one may
+        have; and whether the jobs' own records show them."""
+        contract, found = self._plan.contract, []
+        defaults = read_contract(YamlFile(contract.file.name, contract.file.content)).methods
+        for clause, key, default, used in method_changes(defaults, contract.methods) if self._agreed is None else ():
+            measurements = {self._plan.measurement_of[terms] for terms in contract.terms(clause)}
+            jobs = [each.record.get("args", {}) for each in self._filed if each.measurement in measurements]
+            sentence = f"clause {clause} leaves `{key}` to its default of {default!r}, but run.json has {used!r}"
+            found.append((sentence, all(key in args for args in jobs)))
+        return found
+
+    def _unaccounted(self) -> Iterator[str]:
+        """A host, a repeat or a case that was struck from run.json leaves its evidence behind."""
+        planned = {f"{each.place}/{RECORD}" for each in self._filed}
+        for name in self._hashes:
+            parts = name.split("/")
+            arm, _, number = parts[3].partition("-") if len(parts) == 5 and parts[4] == RECORD else ("", "", "")
+            if arm in ("main", "baseline") and number.isdigit() and name not in planned:
+                yield f"{name.removesuffix('/' + RECORD)} is of a host, clause or repeat that run.json leaves out"
+        chosen = [case for case in self._plan.cases if self._assessment.is_selected(case)]
+        wanted = {(case.measurement, host) for case in chosen for host in case.hosts}
+        sources = {
+            self._plan.measurement_of[source]
+            for clause, terms in {(case.clause, case.terms) for case in chosen}
+            for other in (clause.baseline_clause or "", *terms.measure.sources(terms.method))
+            for source in self._plan.contract.terms(other)
+        }
+        for each in self._filed:
+            if (each.measurement, each.host) not in wanted and each.measurement not in sources:
+                yield f"{each.place} was measured, but run.json says that no case of it was selected"
+
+    def _other_methods(self) -> Iterator[str]:
+        for each in self._filed:
+            method, args = json.loads(each.planned.method.model_dump_json()), each.record.get("args", {})
+            if differing := [key for key in method if key in args and args[key] != method[key]]:
+                expected = self._job_args(each)
+                for key in (key for key in differing if key in expected and args[key] != expected[key]):
+                    yield f"{each.place} was measured with `{key}` as {args[key]!r}, not the method's {method[key]!r}"
+
+    def _job_args(self, filed: _Filed) -> dict[str, Any]:
+        """A measure may hand a key to its job in another form. Where it needs a host to do so, nothing is known."""
+        context = replace(self._plan.context(filed.measurement.clause, filed.host), hosts=filed.measurement.hosts)
+        try:
+            return dict(json.loads(json.dumps(filed.measurement.terms.measure.job(filed.planned.method, context).args)))
+        except (NotImplementedError, GpuacceptError, OSError, ValueError):
+            return {}
+
+    def _copies(self) -> Iterator[str]:
+        """A job's record holds its start to the microsecond, so no two are alike."""
+        places = defaultdict(list)
+        for each in (each for each in self._filed if "host" in each.record):
+            places[self._hashes[f"{each.place}/{RECORD}"]].append(each.place)
+        yield from (f"{listed(alike)} are copies of one round" for alike in places.values() if len(alike) > 1)

@@ -1,0 +1,93 @@
+import os
+import subprocess
+import zipfile
+
+import pytest
+from support import command
+
+from pytest_gpuaccept.audit.bundle import write_bundle
+from pytest_gpuaccept.audit.leaks import Detector
+from pytest_gpuaccept.audit.repeat import script
+from pytest_gpuaccept.audit.signatures import sign
+from pytest_gpuaccept.audit.verify import verify
+from pytest_gpuaccept.errors import GpuacceptError
+from pytest_gpuaccept.run.assessment import Assessment
+from pytest_gpuaccept.run.folder import RunFolder
+
+
+def unpacked(folder, into):
+    write_bundle(RunFolder(folder), into / "bundle.zip", [])
+    with zipfile.ZipFile(into / "bundle.zip") as archive:
+        archive.extractall(into / "unpacked")
+    return into / "unpacked"
+
+
+def pasted(text, tools, home):
+    environment = {"PATH": f"{tools}:{os.environ['PATH']}", "TMPDIR": str(home), "HOME": str(home)}
+    return subprocess.run(["sh"], input=text, env=environment, capture_output=True, text=True, cwd=home)
+
+
+def test_the_other_party_checks_a_bundle_as_its_readme_says(genuine, run, keys):
+    sign(run.path, keys / "customer")
+    theirs = unpacked(run.path, keys)
+    assert verify(RunFolder(theirs / run.path.name), None, keys / "allowed", ["customer"]).faults == []
+    readme = (theirs / "README.txt").read_text()
+    assert "Clause 1, value on gpu-02: 80 is 20.0% below" in readme
+    commands = [line for line in readme.splitlines() if line.startswith(("  (cd", "  ssh-keygen"))]
+    assert [subprocess.run(line, shell=True, cwd=theirs).returncode for line in commands] == [0, 0]
+    repeat = (theirs / "repeat/01-clause-1-gpu-02.sh").read_text()
+    assert pasted(repeat, genuine.folder / "bin/gpu-02", keys).stdout.endswith("\n80\n")
+
+
+def test_a_script_repeats_fio_and_leaves_the_volume_clean(genuine, run, tmp_path):
+    assessment = Assessment.of(run)
+    done = pasted(script(assessment, assessment.plan.cases[-1:], "gpu-01"), tmp_path, tmp_path)
+    assert (done.returncode, done.stderr) == (0, "")
+    assert '"jobname" : "timed"' in done.stdout
+    assert [list(each.iterdir()) for each in genuine.volume.iterdir()] == [[]]
+
+
+def test_what_a_host_printed_stays_text_in_a_script(lease, tmp_path):
+    lease.tool("label", "#!/bin/sh\nprintf 'x\\ntouch hit; $(touch hit)\\n'\n")
+    outcome = lease.measure(command("a (b)", "label", "plain", title="\ntouch hit"))
+    (repeat,) = (unpacked(outcome.folder, tmp_path) / "repeat").iterdir()
+    assert pasted(repeat.read_text(), lease.folder / "bin/gpu-01", tmp_path).returncode == 0
+    assert not list(tmp_path.rglob("hit"))
+
+
+def test_a_secret_stops_the_bundle_and_is_not_shown(lease):
+    outcome = lease.measure(command("1", "API_TOKEN=made-up-for-this-test true; echo 1", "1"))
+    done = lease.gpuaccept("bundle", outcome.folder)
+    assert done.returncode == 4
+    assert "contract.yaml:" in done.stderr
+    assert "made-up" not in done.stderr
+    assert not list(lease.folder.glob("*.zip*"))
+    assert lease.gpuaccept("bundle", outcome.folder, "--harmless", "*").returncode == 0
+    assert (lease.folder / f"{outcome.folder.name}.zip").exists()
+
+
+@pytest.mark.parametrize(
+    ("text", "found"),
+    [
+        ("-----BEGIN OPENSSH " + "PRIVATE KEY-----", True),
+        ("hf_" + "a" * 34, True),
+        ("curl -H 'Authorization: Bearer abcdefgh1234'", True),
+        ("https://user:hunter2@example.com/x", True),
+        ("https://example.com/x?X-Amz-Signature=" + "0" * 64, True),
+        ("serve --api-key abcdefgh", True),
+        ("printed our-own-made-up-value", True),
+        ('curl -H "Authorization: Bearer $KEY" https://example.com:8000/a@b', False),
+        ("HF_TOKEN=$(cat ~/.token) bytes_per_token=131072000 /dev/disk-by-path-with-a-long-name", False),
+    ],
+)
+def test_shapes_of_secrets(text, found, monkeypatch):
+    monkeypatch.setenv("SOME_TOKEN", "our-own-made-up-value")
+    assert (Detector().first_in(b"\n" + text.encode()) or (0,))[0] == (2 if found else 0)
+
+
+def test_a_bundle_is_never_written_into_the_run_or_of_a_changed_one(run, tmp_path):
+    with pytest.raises(GpuacceptError, match="inside the run"):
+        write_bundle(run, run.path / "b.zip", [])
+    (run.path / "id_ed25519").touch()
+    with pytest.raises(GpuacceptError, match="id_ed25519 was added"):
+        write_bundle(run, tmp_path / "b.zip", [])
