@@ -39,7 +39,7 @@ class CostKeys(Section):
     price: AmountText | None = None
     """What a million tokens sell for, or would cost elsewhere; for the break-even point."""
     tokens_per_request: Count | None = None
-    """Output tokens, for the cost of a request. By default the measured clause's `output_tokens`."""
+    """Output tokens, for the cost of a request. By default the mean that was measured."""
 
 
 @dataclass(frozen=True)

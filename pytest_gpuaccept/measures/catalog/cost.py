@@ -69,6 +69,12 @@ class Cost(Measure[CostMethod]):
         for terms in context.terms(method.throughput_from):
             if all(metric.name != method.throughput for metric in terms.measure.metrics):
                 raise BadKey("throughput_from", f"{terms.measure.name} has no token rate; name an `inference` clause")
+            if method.throughput == "goodput" and not getattr(terms.method, "ttft_limit", True):
+                raise BadKey(
+                    "throughput_from",
+                    f"clause {terms.clause_id} has no goodput; give it `ttft_limit`, "
+                    "or write `throughput: output_throughput` here",
+                )
 
     def sources(self, method: CostMethod) -> dict[str, str]:
         return {method.throughput_from: "throughput_from"}
@@ -81,8 +87,9 @@ class Cost(Measure[CostMethod]):
     def read(self, method: CostMethod, rounds: Sequence[Round], context: Context) -> Findings:
         assert context.findings
         costs, source = Costs.of(method), method.throughput_from
-        rate = context.findings(source).get(method.throughput, Unknown("it was not measured"))
-        tokens = method.tokens_per_request or tokens_per_request(context, source)
+        measured = context.findings(source)
+        rate = measured.get(method.throughput, Unknown("it was not measured"))
+        tokens = method.tokens_per_request or reply_length(measured)
 
         def per_million(throughput: float) -> float:
             return costs.per_million_tokens(throughput, method.utilization)
@@ -95,16 +102,14 @@ class Cost(Measure[CostMethod]):
             "per_gpu_hour": Reading.exact(costs.per_gpu_hour(method.utilization), note="from the stated costs alone"),
             "per_request": derived(lambda throughput: per_million(throughput) * tokens / 1e6)
             if tokens
-            else Unknown(f"clause {source} has no one length of reply; state `tokens_per_request`"),
+            else Unknown(f"clause {source} measured no length of reply; state `tokens_per_request`"),
             "break_even_utilization": derived(costs.break_even),
         }
 
 
-def tokens_per_request(context: Context, clause_id: str) -> int | None:
-    """A trace's replies differ in length."""
-    methods = [terms.method.model_dump() for terms in context.terms(clause_id)]
-    lengths = {None if method.get("trace") else method.get("output_tokens") for method in methods}
-    return lengths.pop() if len(lengths) == 1 else None
+def reply_length(measured: Findings) -> float | None:
+    length = measured.get("output_tokens_mean")
+    return length.value if isinstance(length, Reading) else None
 
 
 def _falling(rate: Part, formula: Callable[[float], float], method: CostMethod) -> Part:
