@@ -126,13 +126,16 @@ def _readme(results: Results, run: str, failures: list[str], signature: str | No
         "These limits were missed. Under each is a script with the commands that measured it; read it, then run or\n"
         "paste it on that host. It needs only the tools that it names."
     )
+    unproven = sum(case.verdict not in ("pass", "fail") for case in results.cases)
+    lines = [heading, *failures] if failures else ["No limit was shown to be missed."]
+    lines += [f"Neither proven nor breached in this run: {counted(unproven, 'case')}."] if unproven else []
     return _README.format(
         title=one_line(results.contract.title),
         run=run,
         started=results.started,
         verdict=results.verdict,
         sha256=results.contract.sha256,
-        failures="\n".join([heading, *failures]) if failures else "No limit was missed.",
+        failures="\n".join(lines),
         manifest=MANIFEST,
         signatures=_SIGNATURES.format(run=run, file=shlex.quote(one_line(signature))) if signature else "",
         version=one_line(results.version),

@@ -51,7 +51,7 @@ def _block(evidence: Round) -> Iterator[str]:
     if not steps:
         yield from _comment("No outside program ran here: the figure comes from the method above.")
         return
-    words = [word for step in steps for word in step["argv"]]
+    words = [word.rstrip("/") for step in steps for word in step["argv"]]
     volume = evidence.facts.get("mount", {}).get("path", "")
     yield from ("(", "export LC_ALL=C", 'cd "$(mktemp -d)" || exit; echo "Logs go to $PWD"')
     if volume and any(_SCRATCH.search(word) or word == _LINKED_SCRATCH for word in words):

@@ -4,7 +4,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, BeforeValidator, Field
 
-from ..language.fields import AnyCase, Duration, Name, Section, Share, Text, Texts, YesNo
+from ..language.fields import AnyCase, Duration, Name, Section, Share, Size, Text, Texts, YesNo
 from ..language.money import PriceText, parse_price
 
 Tolerance = Annotated[Share, Field(le=0.5)]
@@ -87,5 +87,7 @@ class ContractKeys(Section):
     the servers in breach."""
     credit_cap: Share = 1.0
     """The most that all clauses' credits come to in one month, as a share of `fee`."""
+    traffic_cap: Size = 100 * 10**9
+    """The most public traffic that one run may cause, over all `network.egress` clauses, hosts, repeats and arms."""
     gates: list[Gate] = Field(default_factory=list)
     clauses: list[Any] = Field(min_length=1)

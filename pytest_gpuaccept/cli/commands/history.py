@@ -1,0 +1,51 @@
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+
+def command(
+    runs: Annotated[Path, typer.Argument(metavar="[FOLDER]", help="Where the runs are kept.")] = Path("acceptance"),
+    html: Annotated[Path | None, typer.Option(help="Also write a page, with charts.", metavar="FILE")] = None,
+    prometheus: Annotated[
+        Path | None, typer.Option(help="Also write a text file for node_exporter.", metavar="FILE")
+    ] = None,
+    webhook: Annotated[
+        str | None,
+        typer.Option(envvar="GPUACCEPT_WEBHOOK", help="Post JSON there when something needs attention.", metavar="URL"),
+    ] = None,
+    since: Annotated[str | None, typer.Option(help="Leave out earlier runs.", metavar="YYYY-MM-DD")] = None,
+    title: Annotated[str | None, typer.Option(help="The contract; by default the latest run's.")] = None,
+) -> None:
+    """Show each clause over time: breaches, drift, swaps, and the credits to claim."""
+    from datetime import UTC, date, datetime
+
+    from ...audit.history import History
+    from ...audit.timeline import Timeline
+    from ...errors import GpuacceptError
+    from ...evidence.files import write_whole
+    from ...language.text import quoted
+    from ...report.history_text import history_lines
+
+    try:
+        first_day = date.fromisoformat(since) if since else None
+    except ValueError:
+        raise GpuacceptError(f"--since: {quoted(since or '')} is not a date like 2027-03-01") from None
+    history = History(Timeline(runs, title, first_day), datetime.now(UTC).date())
+    typer.echo("\n".join(history_lines(history)))
+    if html:
+        from ...report.history_page import history_page
+
+        write_whole(html, history_page(history))
+        typer.echo(f"Page: {html}")
+    if prometheus:
+        from ...report.prometheus import write_metrics
+
+        write_metrics(history, prometheus)
+    if webhook:
+        from ...report.webhook import check_url, message, post
+
+        check_url(webhook)
+        if payload := message(history):
+            post(webhook, payload)
+        typer.echo("The webhook was told." if payload else "There is nothing to tell the webhook.")
