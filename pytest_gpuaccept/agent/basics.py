@@ -35,10 +35,13 @@ def list_folder(path: str) -> list[str]:
         return []
 
 
-def write_json(path: str, value: Any) -> None:
+def write_json(path: str, value: Any, flushed: bool = False) -> None:
     """A reader sees all of it or none."""
     with open(path + ".part", "w") as file:
         file.write(json.dumps(value))
+        if flushed:
+            file.flush()
+            os.fsync(file.fileno())
     os.replace(path + ".part", path)
 
 

@@ -80,8 +80,8 @@ class Agent:
             spool.remove_tree(folder.path)
         return {}
 
-    def on_release(self, request: dict[str, Any], payload: bytes) -> dict[str, Any]:
-        """Stop this run's jobs and remove its folder. Says how many jobs are still cleaning up."""
+    def on_stop(self, request: dict[str, Any], payload: bytes) -> dict[str, Any]:
+        """Stop this run's jobs, and say how many are still cleaning up. Their output stays."""
         run_folder = self.site.run_folder(create=False)
         jobs = spool.jobs_in(run_folder) if run_folder else []
         deadline = time.monotonic() + request["wait"]
@@ -89,11 +89,16 @@ class Agent:
             for job in alive:
                 job.stop()
             time.sleep(0.03)
-        if run_folder and not alive:
-            for job in jobs:
-                job.clean_up()
-            spool.remove_tree(run_folder)
+        for job in () if alive else jobs:
+            job.clean_up()
         return {"alive": len(alive)}
+
+    def on_release(self, request: dict[str, Any], payload: bytes) -> dict[str, Any]:
+        """As `on_stop`, and then leave nothing of the run."""
+        reply, run_folder = self.on_stop(request, payload), self.site.run_folder(create=False)
+        if run_folder and not reply["alive"]:
+            spool.remove_tree(run_folder)
+        return reply
 
     def _folder(self, request: dict[str, Any]) -> spool.JobFolder:
         return spool.JobFolder(os.path.join(self.site.run_folder(), "job-" + request["job"]))

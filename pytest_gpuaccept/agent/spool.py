@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import fcntl
+import json
 import os
 import signal
 import time
@@ -42,6 +43,7 @@ class JobFolder:
         self.output = os.path.join(path, "out")
         self.lock = os.path.join(path, "lock")
         self._pid = os.path.join(path, "pid")
+        self._stop_mark = os.path.join(path, "stop")
         self._belongings = os.path.join(path, "belongings")
 
     @property
@@ -52,11 +54,18 @@ class JobFolder:
     def alive(self) -> bool:
         return is_locked(self.lock)
 
+    @property
+    def stopped_by_us(self) -> bool:
+        """A host that shuts down sends the same signal."""
+        return os.path.exists(self._stop_mark)
+
     def claim(self) -> None:
         write_json(self._pid, os.getpid())
 
     def stop(self) -> None:
         if self.alive and self.started:
+            with contextlib.suppress(OSError):
+                os.mkdir(self._stop_mark)
             with contextlib.suppress(ProcessLookupError):
                 os.kill(int(read_text(self._pid)), signal.SIGTERM)
 
@@ -69,6 +78,12 @@ class JobFolder:
 
     def owns_process(self, pid: int) -> None:
         append_line(self._belongings, {"pid": pid, "ticks": start_ticks(pid), "boot_id": identity()["boot_id"]})
+
+    def forget_processes(self) -> None:
+        """All have ended; a long job's list would otherwise grow with every round."""
+        with open(self._belongings + ".part", "w") as file:
+            file.writelines(json.dumps(item) + "\n" for item in read_lines(self._belongings) if "pid" not in item)
+        os.replace(self._belongings + ".part", self._belongings)
 
     def clean_up(self) -> None:
         """Also for a job that was killed before it could do so itself."""

@@ -12,6 +12,7 @@ from ..errors import GpuacceptError
 from ..hosts.inventory import Inventory
 from ..language.text import quoted, suggest
 from ..run.folder import RunFolder
+from ..run.oversight import announce_controller
 from ..run.plan import Plan, open_plan
 from ..run.record import Results, RunRecord
 from ..run.resume import unfinished_run
@@ -85,7 +86,7 @@ class ContractPlugin:
             in_gate = not gates or clause.keys.gate in gates or clause.implied
             own = item.nodeid.partition("::")[2]
             is_named = not named or any(own == name or own.startswith((name + "::", name + "[")) for name in named)
-            is_light = not self._options.contract_periodic or self._plan.is_retested(item.case)
+            is_light = not self._options.contract_periodic or self._plan.is_retested(item.case.terms)
             return in_gate and is_named and is_light and (resumed is None or item.case.key in resumed)
 
         if unwanted := [item for item in items if not is_wanted(item)]:
@@ -105,6 +106,7 @@ class ContractPlugin:
             self._session = Session(
                 self._folder, record, self._plan, self._inventory, cases, self._options.contract_disrupt
             )
+            announce_controller(self._folder)
             self._progress = Progress(self._config, self._session)
         return (yield)
 

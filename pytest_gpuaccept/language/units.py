@@ -113,7 +113,7 @@ def parse_number(text: str) -> Decimal:
 
 def parse_quantity(text: str, dimension: Dimension) -> Quantity:
     text = plain(text)
-    match = _QUANTITY.fullmatch(text) if len(text) <= 80 else None
+    match = _QUANTITY.fullmatch(re.sub(r"^([$€£₹]) ?(.+)", r"\2 \1", text)) if len(text) <= 80 else None
     if not match:
         raise ValueError(f"{quoted(text)} is not {dimension.name}; write it like '{dimension.example}'")
     number = parse_number(match[1]).scaleb(int(match[2] or 0))
@@ -179,7 +179,7 @@ def show(value: float, dimension: Dimension, like: str | None = None, digits: in
     """A value in the unit `like`, so that it can be read against a limit; else in the handiest unit."""
     if math.isinf(value):
         return "never" if dimension is TIME else "unbounded"
-    unit = _unit_for(abs(value), dimension, like)
+    unit = unit_for(abs(value), dimension, like)
     number = show_number(value / float(dimension.units[unit]), digits)
     whole = dimension in (COUNT, NUMBER) and value == round(value)
     if "." in number and (trim or whole):
@@ -199,7 +199,7 @@ def show_exactly(value: float, dimension: Dimension) -> str:
     return min(spellings, key=lambda spelling: sum(map(str.isdigit, spelling)))
 
 
-def _unit_for(size: float, dimension: Dimension, like: str | None) -> str:
+def unit_for(size: float, dimension: Dimension, like: str | None) -> str:
     ladder = dimension.ladder
     if like and len(ladder) > 1 and like in dimension.units:
         if like.upper().endswith("E"):  # GbE names a port, not a measured figure

@@ -27,6 +27,10 @@ class Job:
     inputs: Mapping[str, bytes] = field(default_factory=dict)  # held in the job's memory and never stored
     counts_if_stopped: bool = False  # what it has done so far is evidence; otherwise a resumed run starts it again
 
+    def inputs_for(self, arm: str) -> dict[str, bytes]:
+        """Under the names by which the agent's `job.input` finds them."""
+        return {f"{arm}/{name}": data for name, data in self.inputs.items()}
+
     def plan(self, name: str, arm: str, setup: str | None, loads: Sequence[Resource]) -> dict[str, Any]:
         """As the agent's `run_round` takes it."""
         return {"name": name, "arm": arm, "kind": self.kind, "args": self.args, "setup": setup, "loads": loads}

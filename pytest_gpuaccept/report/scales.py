@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime
 
-from ..language.units import COUNT, NUMBER, Dimension, _unit_for, show_number
+from ..language.units import COUNT, NUMBER, Dimension, show_number, unit_for
 
 _CLOCK_STEPS = (1, 5, 15, 60, 300, 900, 3600, 3 * 3600, 6 * 3600, 12 * 3600)
 _DAY = 86400
@@ -48,7 +48,7 @@ def scale_of(axis: Axis, values: Sequence[float], most_ticks: int, tight: bool =
         return Scale(axis.title, -0.5, len(axis.names) - 0.5, list(enumerate(axis.names))[::every])
     if axis.dates:
         return _dates(axis.title, low, high, most_ticks)
-    unit = _unit_for(max(-low, high), axis.dimension, axis.unit)
+    unit = unit_for(max(-low, high), axis.dimension, axis.unit)
     factor = float(axis.dimension.units[unit])
     if axis.log:
         ticks = _decades(low / factor, high / factor, most_ticks)

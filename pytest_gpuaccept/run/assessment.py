@@ -60,20 +60,24 @@ class Assessment:
             cases=cases,
         )
 
-    def finding(self, case: Case, baseline: bool = False) -> Finding:
-        """What a case was judged on, with its samples; for charts."""
+    def findings(self, case: Case, baseline: bool = False) -> Findings:
+        """All that one arm of a case's measurement found, with its samples; for charts."""
         try:
-            findings = self._baseline(case) if baseline else self._read(case.terms, case.host, "main")
-        except (Unmeasurable, _NotMeasured) as error:
-            return Unknown(str(error))
-        return findings.get(case.requirement.metric.name, Unknown("it was not measured"))
+            return self._baseline(case) if baseline else self._read(case.terms, case.host, "main")
+        except (Unmeasurable, _NotMeasured):
+            return {}
 
-    def rounds(self, measurement: Measurement, host: str, arm: str = "main") -> list[Round]:
+    def finding(self, case: Case, baseline: bool = False) -> Finding:
+        return self.findings(case, baseline).get(case.requirement.metric.name, Unknown("it was not measured"))
+
+    def rounds(self, measurement: Measurement, host: str, arm: str = "main", or_borrowed: bool = False) -> list[Round]:
         """Empty unless all of the host's rounds are there."""
-        shelf, planned = self.folder.shelf(measurement.id, host), measurement.terms.rounds
-        if not shelf.has(each.name for each in planned):
-            return []
-        return [shelf.round(each.name) for each in planned if arm in (each.arm, "both")]
+        planned = measurement.terms.rounds
+        for borrowed in (False, True) if or_borrowed else (False,):
+            shelf = self.folder.shelf(measurement.id, host, borrowed)
+            if shelf.has(each.name for each in planned):
+                return [shelf.round(each.name) for each in planned if arm in (each.arm, "both")]
+        return []
 
     @cached_property
     def _siblings(self) -> dict[tuple[Terms, str], list[Case]]:
@@ -130,15 +134,15 @@ class Assessment:
     def _of_other_clause(self, terms: Terms, subject: str, clause_id: str) -> Findings:
         other, subject = self.plan.source(terms, subject, clause_id)
         try:
-            return self._read(other, subject, "main")
+            return self._read(other, subject, "main", self._evidence(self.plan.measurement_of[other], subject, True))
         except _NotMeasured:
             raise Unmeasurable(f"clause {clause_id} has no recorded result under this method; run it first") from None
 
-    def _evidence(self, measurement: Measurement, subject: str) -> dict[str, list[Round]]:
+    def _evidence(self, measurement: Measurement, subject: str, or_borrowed: bool = False) -> dict[str, list[Round]]:
         """Both arms' rounds in the order in which they ran, for each host that the subject stands for."""
         evidence = {}
         for host in measurement.hosts if subject == TOTAL else [subject]:
-            evidence[host] = self.rounds(measurement, host, "both")
+            evidence[host] = self.rounds(measurement, host, "both", or_borrowed)
             if not evidence[host]:
                 prefix = f"{host}: " if subject == TOTAL else ""
                 if why := self.record.withheld.get(measurement.id, {}).get(host):
@@ -162,14 +166,14 @@ class Assessment:
 
     def _compare_identities(self, case: Case, evidence: dict[str, list[Round]]) -> str:
         """Notes each host's identity, and says how the baseline arm's differs."""
-        differences = {}
+        differences: dict[str, tuple[str, str]] = {}
         for host, rounds in evidence.items():
             ours, theirs = identity_of(case.terms, "main", rounds), identity_of(case.terms, "baseline", rounds)
             if case.clause.baseline_clause:
                 with contextlib.suppress(Unmeasurable):
                     other, subject = self.plan.source(case.terms, case.host, case.clause.baseline_clause)
                     recorded = self.rounds(
-                        self.plan.measurement_of[other], host if subject == TOTAL else subject, "both"
+                        self.plan.measurement_of[other], host if subject == TOTAL else subject, "both", True
                     )
                     theirs = identity_of(other, "main", recorded) if recorded else {}
             differences |= {key: (ours[key], theirs[key]) for key in ours if theirs.get(key, ours[key]) != ours[key]}

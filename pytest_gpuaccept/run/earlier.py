@@ -3,7 +3,7 @@
 import contextlib
 import shutil
 from collections.abc import Iterator
-from functools import cached_property
+from pathlib import Path
 
 from ..errors import GpuacceptError
 from ..evidence.files import UNFINISHED, write_json
@@ -17,34 +17,41 @@ class EarlierRuns:
     def __init__(self, folder: RunFolder, plan: Plan) -> None:
         self._folder = folder
         self._plan = plan
+        self._records: dict[Path, RunRecord | None] = {folder.path: None}
 
     def failed(self, keys: set[str]) -> set[str]:
-        """The cases among `keys` that failed when they last ran, under this very contract."""
+        """The cases among `keys` that have failed and not passed since, under this very contract."""
         failed, unsettled = set(), set(keys)
         for run, record in self._runs if unsettled else ():
             if record.contract.sha256 == self._plan.contract.sha256 and run.has_results():
-                ran = [case for case in run.results().cases if case.id in unsettled and case.verdict != "not_run"]
+                ran = [
+                    case for case in run.results().cases if case.id in unsettled and case.verdict in ("pass", "fail")
+                ]
                 failed |= {case.id for case in ran if case.verdict == "fail"}
                 unsettled -= {case.id for case in ran}
             if not unsettled:
                 break
         return failed
 
+    def latest(self) -> str | None:
+        """The id of the run before this one, of the same lease."""
+        return next((record.id for _, record in self._runs if record.contract.title == self._plan.contract.title), None)
+
     def borrow(self, terms: Terms, hosts: list[str]) -> None:
         """Copy in the latest evidence of a clause that this run does not measure, so that the run stands alone."""
         measurement = self._plan.measurement_of[terms]
         names = [planned.name for planned in terms.rounds]
-        wanted = [host for host in hosts if not self._folder.shelf(measurement.id, host).folder.exists()]
+        shelves = {host: [self._folder.shelf(measurement.id, host, each) for each in (False, True)] for host in hosts}
+        wanted = [host for host in hosts if not any(shelf.folder.exists() for shelf in shelves[host])]
         for run, earlier_id in self._same_measurement(terms) if wanted else ():
             found = [host for host in wanted if run.shelf(earlier_id, host).has(names)]
             if measurement.clause.total and len(found) < len(wanted):
                 continue  # a total is of hosts that ran together
             for host in found:
-                target = self._folder.shelf(measurement.id, host).folder
+                target = shelves[host][1].folder
                 draft = target.with_name(target.name + UNFINISHED)
                 shutil.copytree(run.shelf(earlier_id, host).folder, draft, dirs_exist_ok=True)
-                if not (draft / "borrowed.json").exists():
-                    write_json(draft / "borrowed.json", {"run": run.path.name})
+                write_json(draft / "borrowed.json", {"run": run.path.name})
                 draft.rename(target)
                 wanted.remove(host)
             if not wanted:
@@ -64,11 +71,13 @@ class EarlierRuns:
                 if then.measure is terms.measure and company[0] == company[1]:
                     yield run, theirs.id
 
-    @cached_property
-    def _runs(self) -> list[tuple[RunFolder, RunRecord]]:
-        runs = []
+    @property
+    def _runs(self) -> Iterator[tuple[RunFolder, RunRecord]]:
+        """Newest first."""
         for run in runs_in(self._folder.path.parent):
-            with contextlib.suppress(GpuacceptError):  # a damaged folder of another run must not stop this one
-                if run.path != self._folder.path:
-                    runs.append((run, run.record()))
-        return runs
+            if run.path not in self._records:
+                self._records[run.path] = None
+                with contextlib.suppress(GpuacceptError):  # a damaged folder of another run must not stop this one
+                    self._records[run.path] = run.record()
+            if record := self._records[run.path]:
+                yield run, record

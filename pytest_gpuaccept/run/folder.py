@@ -36,8 +36,9 @@ class RunFolder:
         now = datetime.now(UTC)
         return cls(out / f"{now:%Y-%m-%dT%H%M%SZ}-{now.microsecond // 1000:03}{secrets.token_hex(2)}")
 
-    def shelf(self, measurement: str, host: str) -> Shelf:
-        return Shelf(self.evidence / measurement / host)
+    def shelf(self, measurement: str, host: str, borrowed: bool = False) -> Shelf:
+        """Evidence that is `borrowed` from an earlier run serves other clauses, and is not judged itself."""
+        return Shelf(self.evidence / measurement / (f"{host}~borrowed" if borrowed else host))
 
     def record(self) -> RunRecord:
         return self._read("run.json", RunRecord)

@@ -40,7 +40,7 @@ class Order:
         return sum(each.job.limit + SETUP_SECONDS * bool(each.setup) for each in self.rounds)
 
     def encoded(self) -> tuple[dict[str, Any], bytes]:
-        inputs = {f"{each.arm}/{name}": data for each in self.rounds for name, data in each.job.inputs.items()}
+        inputs = {name: data for each in self.rounds for name, data in each.job.inputs_for(each.arm).items()}
         rounds = [each.job.plan(each.name, each.arm, each.setup, self.loads) for each in self.rounds]
         sizes = [[name, len(data)] for name, data in inputs.items()]
         start = {"rounds": rounds, "limit": self.limit, "loads": self.loads, "together": self.together, "inputs": sizes}

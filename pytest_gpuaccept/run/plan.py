@@ -86,7 +86,7 @@ class Plan:
         self.cases: list[Case] = []
         self.hosts_of: dict[str, list[str]] = {}
         self.measurement_of: dict[Terms, Measurement] = {}
-        self._light: dict[Measurement, bool] = {}
+        self._light: dict[Terms, bool] = {}
         self._shared: dict[str, Measurement] = {}
         for clause in contract.clauses:
             self._add(clause)
@@ -119,19 +119,24 @@ class Plan:
         own = next((each.disruption for each in self.footprints(measurement) if each.disruption), "")
         return own or (f"it triggers the event {measurement.event}" if measurement.event else "")
 
-    def is_retested(self, case: Case) -> bool:
+    def is_retested(self, terms: Terms) -> bool:
         """Whether --contract-periodic runs it: by default, if it is safe beside production."""
-        if case.clause.keys.retest is not None:
-            return case.clause.keys.retest
-        if case.measurement not in self._light:
-            rounds = self.footprints(case.measurement)
-            brief = (
+        if (stated := self.contract.by_id[terms.clause_id].keys.retest) is not None:
+            return stated
+        if terms not in self._light:
+            measurement, measure = self.measurement_of[terms], terms.measure
+            rounds = self.footprints(measurement)
+            self._light[terms] = (
                 sum(each.seconds for each in rounds) <= LIGHT_SECONDS
                 and sum(each.written for each in rounds) <= LIGHT_BYTES
+                and not (measure.repeated(terms.method) or self.disruption(measurement))
+                and all(
+                    self.is_retested(other)
+                    for each in measure.sources(terms.method)
+                    for other in self.contract.terms(each)
+                )
             )
-            soaks = bool(case.terms.measure.repeated(case.terms.method))
-            self._light[case.measurement] = brief and not soaks and not self.disruption(case.measurement)
-        return self._light[case.measurement]
+        return self._light[terms]
 
     def subjects(self, clause: Clause) -> list[str]:
         """What a clause's cases are named after."""
@@ -161,6 +166,11 @@ class Plan:
                         file.mistake((*clause.where, section, bad.key), str(bad))
                         break
 
+    def _hosts_built_on(self, terms: Terms) -> list[str]:
+        """A figure that is derived from another clause's has a case for each of that clause's hosts."""
+        sources = (self.contract.by_id[each] for each in terms.measure.sources(terms.method) if each in self.hosts_of)
+        return next((hosts for source in sources if len(hosts := self.subjects(source)) > 1), [])
+
     def _add(self, clause: Clause) -> None:
         file = self.contract.file
         try:
@@ -169,7 +179,7 @@ class Plan:
             file.mistake((*clause.where, "hosts"), str(error))
             return
         if clause.variants and not clause.variants[0].measure.on_hosts:
-            hosts = [NO_HOST]
+            hosts = self._hosts_built_on(clause.variants[0]) or [NO_HOST]
         self.hosts_of[clause.id] = hosts
         subjects = self.subjects(clause)
         if len(self.cases) + len(subjects) * sum(len(terms.requirements) for terms in clause.variants) > MOST_CASES:

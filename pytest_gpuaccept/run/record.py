@@ -35,6 +35,7 @@ class RunRecord(Stored):
     started: datetime
     ended: datetime | None = None
     finished: bool = False  # nothing is left for --contract-resume
+    previous: str | None = None  # the run before it, so that none can be taken out of the row unnoticed
     periodic: bool = False
     hosts_file: str | None = None  # relative to the run's folder, for `gpuaccept status` and `stop`
     contract: ContractRef

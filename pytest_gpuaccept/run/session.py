@@ -30,6 +30,7 @@ def new_record(folder: RunFolder, plan: Plan, selected: list[Case], periodic: bo
         version=__version__,
         started=datetime.now(UTC).replace(microsecond=0),
         contract=ContractRef(title=contract.title, file=Path(contract.file.name).name, sha256=contract.sha256),
+        previous=EarlierRuns(folder, plan).latest(),
         periodic=periodic,
         roster=plan.roster,
         methods=contract.methods,
@@ -147,7 +148,7 @@ class Session:
         cases = [
             case for case in self.plan.cases if case.clause.keys.gate in earlier and case.terms.force == "guaranteed"
         ]
-        ran = {key: result.verdict for key, result in self._judged.items() if result.verdict != "not_run"}
+        ran = {key: result.verdict for key, result in self._judged.items() if result.verdict in ("pass", "fail")}
         failed = self._earlier.failed({case.key for case in cases} - set(ran))
         return {
             host: f"stopped at gate {case.clause.keys.gate}: clause {case.clause.id} failed"

@@ -1,0 +1,129 @@
+"""Repeats other clauses' jobs on a duty cycle, with no controller. One such job is a leg: a reboot ends it."""
+
+from __future__ import annotations
+
+import contextlib
+import gzip
+import json
+import math
+import os
+import struct
+import threading
+import time
+from typing import Any
+
+from .. import signals, spool
+from ..basics import Interrupted, Refusal, identity, list_folder, read_text, write_json
+from ..counters import TICKS_A_SECOND
+from ..job import Job
+from ..rounds import run_round
+from ..turn import taking_turn
+
+LOG = "rounds.jsonl.gz"
+LARGEST_LOG = 256 << 20
+LARGEST_FILE = 4 << 20
+GPU_LOOK_SECONDS = 300
+
+
+def run(job: Job) -> None:
+    args, leg = job.args, _Leg(job)
+    with leg:
+        slot = max(math.ceil((leg.now() - leg.origin) / args["every"] - 0.01), 0) if args["origin"] else 0
+        gpus_due = 0.0
+        while True:
+            due = leg.origin + slot * args["every"]
+            if args["gpus"] and (leg.now() >= gpus_due or due >= leg.end):
+                leg.record({"gpus": leg.run(args["gpus"])})
+                gpus_due = leg.now() + GPU_LOOK_SECONDS
+            time.sleep(max(min(due, leg.end) - leg.now(), 0))
+            if max(due, leg.now()) >= leg.end - 1e-6:
+                return
+            leg.record({"started": leg.now(), "clauses": [leg.run(plans) for plans in args["clauses"]]})
+            slot = max(slot + 1, math.floor((leg.now() - leg.origin) / args["every"]))
+
+
+class _Leg:
+    """Times are this host's clock when the leg began plus the time gone, so that a jump of the clock moves nothing."""
+
+    def __init__(self, job: Job) -> None:
+        self._job = job
+        self._epoch, self._began = time.time(), time.monotonic()
+        self.origin: float = job.args["origin"] or self._epoch
+        self.end: float = self.origin + job.args["duration"]
+        self._rounds = 0
+        self._over = threading.Event()
+        self._heart = threading.Thread(target=self._beat, daemon=True)
+
+    def __enter__(self) -> None:
+        uptime = float(read_text("/proc/uptime").split()[0])
+        booted = self._epoch - uptime + int(identity()["init_started"] or 0) / TICKS_A_SECOND
+        boots = [each for each in _logged_boots() if self.origin < each < booted - 60] + [booted]
+        self._state = {**identity(), "origin": self.origin, "began": self._epoch, "boots": boots}
+        self._write_state()
+        self._heart.start()
+
+    def __exit__(self, kind: object, *_: object) -> None:
+        self._over.set()
+        self._state["quit"] = kind is not Interrupted or self._job.task.folder.stopped_by_us
+        with signals.held():
+            self._heart.join(5)
+            self._write_state()
+
+    def now(self) -> float:
+        return self._epoch + time.monotonic() - self._began
+
+    def run(self, plans: list[dict[str, Any]]) -> list[dict[str, str]]:
+        """The files of each of one clause's rounds."""
+        work, rounds = os.path.join(self._job.task.folder.path, "round"), []
+        with contextlib.ExitStack() as stack:
+            with contextlib.suppress(Refusal):  # the rounds will be missing, which the reading allows for
+                if plans[0]["loads"]:
+                    stack.enter_context(taking_turn(self._job.site))
+                for plan in plans:
+                    self._job.task.busy = None
+                    done = run_round(self._job.task, work, {**plan, "watch": False})
+                    rounds.append({name: _content(os.path.join(work, name)) for name in list_folder(work)})
+                    spool.remove_tree(work)
+                    if not done:
+                        break
+            self._job.task.folder.forget_processes()
+        return rounds
+
+    def record(self, entry: dict[str, Any]) -> None:
+        """Each entry is a gzip member of its own, so a power cut can damage only the last."""
+        self._rounds += "clauses" in entry
+        line = json.dumps({**entry, "ended": self.now()}, separators=(",", ":")) + "\n"
+        with open(os.path.join(self._job.folder, LOG), "ab") as log:
+            if log.tell() > LARGEST_LOG:
+                raise Refusal(f"the soak's evidence reached the limit of {LARGEST_LOG >> 20} MiB; lengthen `every`")
+            log.write(gzip.compress(line.encode(), 6))
+            log.flush()
+            os.fsync(log.fileno())
+
+    def _beat(self) -> None:
+        while not self._over.wait(self._job.args["heartbeat"]):
+            with contextlib.suppress(OSError):
+                self._write_state()
+
+    def _write_state(self) -> None:
+        state = {**self._state, "alive": self.now(), "rounds": self._rounds}
+        write_json(os.path.join(self._job.folder, "leg.json"), state, flushed=True)
+
+
+def _logged_boots() -> list[float]:
+    """A host may have restarted several times before anybody looked."""
+    record, boot = struct.Struct("h338xi40x"), 2  # utmp's type and seconds
+    try:
+        with open("/var/log/wtmp", "rb") as file:
+            log = file.read(record.size * 100_000)
+    except OSError:
+        return []
+    return [when for kind, when in record.iter_unpack(log[: len(log) - len(log) % record.size]) if kind == boot]
+
+
+def _content(path: str) -> str:
+    if not os.path.isfile(path):
+        return ""
+    with open(path, "rb") as file:
+        # A part of a tool's output could be misread as all of it.
+        return "" if os.path.getsize(path) > LARGEST_FILE else file.read().decode(errors="replace")

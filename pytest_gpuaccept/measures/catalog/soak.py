@@ -1,0 +1,219 @@
+import itertools
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Annotated, Any
+
+from pydantic import Field
+
+from ...errors import BadKey, Unmeasurable
+from ...evidence.round import Round
+from ...language.fields import Duration, Texts, YesNo
+from ...language.limits import Range
+from ...language.metrics import Metric
+from ...language.text import counted, listed
+from ...language.units import COUNT, SHARE, TIME, show
+from ...verdict.reading import Findings, Reading, Span, Unknown
+from ...verdict.timeline import longest_outage, seconds_of, timeline
+from .. import registry
+from ..arms import read_arm
+from ..base import Collector, Context, Footprint, Job, Measure, Terms
+from ..method import Limits, Method
+from ..soaking.legs import Leg, legs_of, rounds_of
+from ..soaking.tally import Tally, new_errors
+
+MOST_ROUNDS = 50_000
+MOST_LEGS = 200
+
+
+class SoakMethod(Method):
+    repeat: Annotated[Texts, Field(min_length=1)]
+    """The ids of the clauses that make up a round. Each runs on the hosts that it names."""
+    duration: Duration
+    """How long the soak lasts."""
+    every: Annotated[Duration, Field(ge=0.1)] = 600.0
+    """From the start of one round to the start of the next. By default 10 min, or a tenth of a shorter `duration`."""
+    watch_gpus: YesNo = False
+    """Read the GPUs' error counts every five minutes. By default, where `gpu_errors` has a limit."""
+
+    @property
+    def heartbeat(self) -> float:
+        return min(self.every, 5.0)
+
+
+class Soak(Measure[SoakMethod]):
+    """The named clauses are repeated on each host at a fixed interval, by a job that needs no connection. A round
+    passes when all their guaranteed limits are met. A reboot is an outage from the first missed heartbeat until the
+    host has booted. Time in which no round ran, or a round proved nothing, is missing coverage: it counts neither for
+    the provider nor against."""
+
+    name = "soak"
+    method = SoakMethod
+    metrics = (
+        Metric("rounds_passed", SHARE, "Of all rounds that were due; those due during a reboot fail.", "higher"),
+        Metric("coverage", SHARE, "The share of the time in which the host's state is known.", "higher"),
+        Metric("longest_outage", TIME, "The longest stretch of failed rounds and reboots.", "lower"),
+        Metric("drift", SHARE, "How much worse the last fifth is than the first, for the worst figure.", "lower"),
+        Metric("gpu_errors", COUNT, "New uncorrected memory errors, over all GPUs.", "lower"),
+        Metric("restarts", COUNT, "How often the host or its container restarted.", "lower"),
+    )
+    tried_on = "real hosts in namespaces for minutes, with reboots; 72 hours only as generated evidence"
+    unattended = False
+
+    def settle(self, method: SoakMethod, limits: Limits) -> SoakMethod:
+        if method.repeats > 1:
+            raise BadKey("repeats", "a soak runs once; lengthen `duration`, or use `baseline: {clause: ID}`")
+        every = max(min(method.every, method.duration / 10), 0.1)
+        method = method.with_defaults(every=every, watch_gpus="gpu_errors" in limits)
+        if not 1 <= method.duration / method.every <= MOST_ROUNDS:
+            raise BadKey("every", f"`duration` must hold from 1 to {MOST_ROUNDS:,} rounds; change `every`")
+        return method
+
+    def repeated(self, method: SoakMethod) -> list[str]:
+        return list(dict.fromkeys(method.repeat))
+
+    def check(self, method: SoakMethod, context: Context) -> None:
+        if idle := [host for host in context.hosts if not self._terms(method, replace(context, host=host))]:
+            raise BadKey("repeat", f"none of these clauses is for {listed(idle)}; set this clause's `hosts`")
+        for terms in self._terms(method, context):
+            for footprint in _footprints([terms], context):
+                if footprint.disruption:
+                    raise BadKey("repeat", f"clause {terms.clause_id} cannot run unattended: {footprint.disruption}")
+                if footprint.shared and len(context.hosts) > 1:
+                    raise BadKey("repeat", f"in clause {terms.clause_id} hosts take turns, which needs the controller")
+
+    def footprint(self, method: SoakMethod, context: Context) -> Footprint:
+        parts = _footprints(self._terms(method, context), context)
+        rounds = method.duration / max(method.every, sum(part.seconds for part in parts))
+        written, sent = (rounds * sum(getattr(part, what) for part in parts) for what in ("written", "sent"))
+        tools = tuple(dict.fromkeys(tool for part in parts for tool in part.tools))
+        return Footprint(method.duration, written, sent, tools=tools)
+
+    def collect(self, collector: Collector) -> None:
+        (planned,) = collector.rounds
+        queues = collector.queues(_footprints(self._terms(planned.method, collector.context), collector.context))
+        rivals = {host: queue for queue in queues for host in queue}
+
+        def soak(host: str) -> None:
+            if len(rivals[host]) > 1:
+                raise Unmeasurable(
+                    f"{listed(rivals[host])} share storage, and taking turns needs the controller; "
+                    "soak that clause on one of them"
+                )
+            legs = self._run_legs(collector, host, planned.name, planned.method)
+            collector.store(host, planned.name, {"legs": legs})
+
+        collector.at_once(soak, collector.hosts)
+
+    def _run_legs(self, collector: Collector, host: str, name: str, method: SoakMethod) -> int:
+        """After a reboot or a kill, a new leg takes up the time that is left, if only to note when the host booted."""
+        job, origin, fruitless = self.job(method, replace(collector.context, host=host)), None, 0
+        for number in range(1, MOST_LEGS + 1):
+            leg_job = replace(job, args=job.args | {"origin": origin})
+            leg = Leg.of(collector.run(host, leg_job, f"{name}.leg{number}", setup=method.setup))
+            origin = origin or leg.state.get("origin")
+            fruitless = 0 if leg.state.get("rounds") else fruitless + 1
+            if leg.evidence.record["status"] == "done" or fruitless >= 3:
+                break
+        return number
+
+    def job(self, method: SoakMethod, context: Context) -> Job:
+        inputs: dict[str, bytes] = {}
+        limit = 600.0
+
+        def plans(index: object, terms: Terms) -> list[dict[str, Any]]:
+            nonlocal limit
+            found = []
+            for each in terms.rounds:
+                job, arm = terms.measure.job(each.method, context), f"main/{index}-{each.arm}"
+                inputs.update(job.inputs_for(arm))
+                limit += job.limit
+                found.append(
+                    job.plan(each.name, arm, each.method.setup, terms.measure.footprint(each.method, context).loads)
+                )
+            return found
+
+        args = {
+            "duration": method.duration,
+            "every": method.every,
+            "heartbeat": method.heartbeat,
+            "clauses": list(itertools.starmap(plans, enumerate(self._terms(method, context)))),
+            "gpus": plans("gpus", _gpu_terms()) if method.watch_gpus else None,
+        }
+        inputs = {name.removeprefix("main/"): data for name, data in inputs.items()}  # it is put back on the way
+        return Job("soak", args, method.duration + limit, inputs, counts_if_stopped=True)
+
+    def read(self, method: SoakMethod, rounds: Sequence[Round], context: Context) -> Findings:
+        legs = legs_of(rounds[0])
+        known = [leg for leg in legs if leg.state]
+        if not known:
+            raise Unmeasurable(legs[-1].evidence.record.get("error", "the soak left no evidence"))
+        tally, looks = Tally(self._terms(method, context), context, method.every), []
+        start, reboots = known[0].state["origin"], 0
+        end = start + method.duration
+        for earlier, leg in zip([None, *known], known, strict=False):
+            outages = earlier.outages_before(leg, method.heartbeat) if earlier else []
+            tally.spans += outages
+            reboots += sum(span.start < end for span in outages)
+            for entry in leg.entries():
+                tally.add(entry) if "clauses" in entry else looks.append(_gpu_findings(entry["gpus"], context))
+        spans = timeline(tally.spans, start, end, method.every)
+        figures, restarts = _figures(method, tally, spans), Reading.exact(reboots)
+        gpu_errors = new_errors(looks) if looks else Unknown("the GPUs were not watched; set `watch_gpus: yes`")
+        if len(known) < len(legs) or legs[-1].evidence.record["status"] != "done":
+            figures, restarts = _with_lost_legs(figures, restarts)
+        if isinstance(gpu_errors, Reading) and (len(legs) > 1 or restarts.doubt):
+            gpu_errors = gpu_errors.may_be_higher("the soak was broken off, and a restart clears the GPUs' counts")
+        drawn = {name: replace(figure, spans=tuple(spans)) for name, figure in figures.items()}
+        return {**drawn, "restarts": restarts, "gpu_errors": gpu_errors, "drift": tally.drifts()}
+
+    def _terms(self, method: SoakMethod, context: Context) -> list[Terms]:
+        """Those for the context's host, if it has one."""
+        ids = (
+            each for each in self.repeated(method) if not context.host or context.host in context.hosts_of.get(each, ())
+        )
+        return [terms for each in ids for terms in context.terms(each) if terms.measure.unattended]
+
+
+def _footprints(repeated: list[Terms], context: Context) -> list[Footprint]:
+    return [terms.measure.footprint(each.method, context) for terms in repeated for each in terms.rounds]
+
+
+def _gpu_terms() -> Terms:
+    measure = registry.find("gpu")
+    return Terms("gpus", measure, measure.settle(measure.method(), {"uncorrected_errors": Range("0", high=0)}), ())
+
+
+def _gpu_findings(stored: list[dict[str, str]], context: Context) -> Findings:
+    try:
+        found = read_arm(_gpu_terms(), "main", {context.host: rounds_of(stored, 1)}, context)
+        return {"uncorrected_errors": found["uncorrected_errors"]}
+    except Unmeasurable as error:
+        return {"uncorrected_errors": Unknown(str(error))}
+
+
+def _figures(method: SoakMethod, tally: Tally, spans: list[Span]) -> dict[str, Reading]:
+    good, bad = tally.kinds["good"], tally.kinds["bad"] + round(seconds_of(spans, "outage") / method.every)
+    missing = seconds_of(spans, "missing")
+    unproven = max(tally.kinds["missing"], round(missing / method.every))
+    due = max(good + bad + unproven, 1)
+    why = tally.first_doubt or f"no round ran for {show(missing, TIME)}"
+    doubt = f"{counted(unproven, 'round')} proved nothing ({why})" if unproven else ""
+    coverage = Reading.exact(1 - missing / method.duration)
+    return {
+        "rounds_passed": Reading(
+            good / due, good / due, (good + unproven) / due, doubt, note=f"{good:,} of {due:,} rounds"
+        ),
+        "coverage": coverage.may_be_higher(f"the shortfall is ours, not the provider's ({why})")
+        if missing
+        else coverage,
+        "longest_outage": longest_outage(spans, method.every),
+    }
+
+
+def _with_lost_legs(figures: dict[str, Reading], restarts: Reading) -> tuple[dict[str, Reading], Reading]:
+    why = "part of the soak's evidence was lost on the host; set `workdir` to a volume that is kept"
+    opened = {name: figure.may_be_lower(why) for name, figure in figures.items()}
+    return opened | {"longest_outage": figures["longest_outage"].may_be_higher(why)}, restarts.may_be_higher(why)
+
+
+MEASURE = Soak()
