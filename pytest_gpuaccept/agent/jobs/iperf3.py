@@ -1,0 +1,57 @@
+"""Either end of a TCP test. Each iperf3 process has its own port, since before 3.16 a process has one thread."""
+
+from __future__ import annotations
+
+import math
+
+from .. import network
+from ..job import Job
+
+CONNECT_MS = 10_000
+OVERRUN_SECONDS = 45
+
+
+def run(job: Job) -> None:
+    network.in_role(job, _serve, _measure)
+
+
+def _common(job: Job, port: int) -> list[str]:
+    return ["iperf3", "--json", f"--port={port}", f"--interval={job.args['step']:.3f}"]
+
+
+def _serve(job: Job) -> None:
+    args = job.args
+    address = network.own_address(args["address"])
+    servers = {
+        port: job.start(
+            f"iperf3-{number}",
+            [*_common(job, port), "--server", "--one-off", *([f"--bind={address}"] if address else [])],
+            job.task.lifetime,
+            {"TMPDIR": job.folder},  # it keeps its buffers in a file, and /tmp may be read-only
+        )
+        for number, port in enumerate(network.ports_from(args["port"], args["processes"]))
+    }
+    network.await_listeners(servers)
+    network.offer(job, ports=list(servers), cpus=network.usable_cpus())
+
+
+def _measure(job: Job) -> None:
+    args = job.args
+    job.site.require("iperf3")
+    address = network.route_to_peer(job)
+    ports = args["server"]["ports"] if args["server"] else [args["peer_port"] or 5201]
+    seconds = math.ceil(args["duration"])
+    options = [f"--client={address}", f"--time={seconds}", f"--connect-timeout={CONNECT_MS}"]
+    options.append("--reverse" if args["direction"] == "receive" else "--get-server-output")
+    job.facts.update(cpus=network.usable_cpus(), together=job.together())
+    clients = [
+        job.start(
+            f"iperf3-{number}",
+            [*_common(job, port), *options, f"--parallel={len(range(number, args['streams'], len(ports)))}"],
+            seconds + OVERRUN_SECONDS,
+            {"TMPDIR": job.folder},
+        )
+        for number, port in enumerate(ports)
+    ]
+    for client in clients:
+        client.wait()

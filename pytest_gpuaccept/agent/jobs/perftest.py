@@ -1,0 +1,60 @@
+"""Either end of perftest's RDMA writes. A run gives one figure, so there are several, each on a port of its own."""
+
+from __future__ import annotations
+
+from .. import network
+from ..basics import Refusal
+from ..job import Job
+
+LATENCY_EXCHANGES = 20_000
+OVERRUN_SECONDS = 60
+
+
+def run(job: Job) -> None:
+    network.in_role(job, _serve, _measure)
+
+
+def _commands(job: Job) -> dict[str, list[str]]:
+    """Both ends need the same options."""
+    args = job.args
+    job.site.require("ib_write_bw")
+    device, _, number = _device(job).partition(":")
+    common = ["-F", f"--ib-dev={device}", f"--ib-port={number or 1}"]
+    common += [] if args["gid_index"] is None else [f"--gid-index={args['gid_index']}"]
+    bandwidth = ["ib_write_bw", *common, "--report_gbits", f"--size={args['message_size']}"]
+    bandwidth += [f"--qp={args['queue_pairs']}", f"--duration={args['batch_seconds']}"]
+    if args["gpu"] is not None:
+        bandwidth.append(f"--use_{'cuda' if job.site.find('nvidia-smi') else 'rocm'}={args['gpu']}")
+    commands = {"latency": ["ib_write_lat", *common, "--size=2", f"--iters={LATENCY_EXCHANGES}"]}
+    commands = {**(commands if job.site.find("ib_write_lat") else {}), "bandwidth": bandwidth}
+    return {f"{name}-{batch}": argv for name, argv in commands.items() for batch in range(args["batches"])}
+
+
+def _device(job: Job) -> str:
+    """By default the fastest active port: perftest's own choice, the first, is often the management port."""
+    active = [port for port in network.rdma_ports() if port["state"].endswith("ACTIVE")]
+    if not (job.args["device"] or active):
+        raise Refusal("this host shows no active RDMA port; in a container, pass /dev/infiniband through")
+    fastest = max(active, key=lambda port: float(port["rate"].partition(" ")[0] or 0), default={})
+    device: str = job.args["device"] or f"{fastest['name']}:{fastest['number']}"
+    job.facts.update(device=device, rdma=active)
+    return device
+
+
+def _serve(job: Job) -> None:
+    commands = _commands(job)
+    ports = dict(zip(commands, network.ports_from(job.args["port"], len(commands))))
+    network.await_listeners(
+        {port: job.start(name, [*commands[name], f"--port={port}"], job.task.lifetime) for name, port in ports.items()}
+    )
+    network.offer(job, ports=ports)
+
+
+def _measure(job: Job) -> None:
+    commands, ports = _commands(job), job.args["server"]["ports"]
+    address = network.route_to_peer(job)
+    for name, argv in commands.items():
+        if name.startswith("bandwidth"):
+            job.together()
+        if name in ports:
+            job.run(name, [*argv, f"--port={ports[name]}", address], job.args["batch_seconds"] + OVERRUN_SECONDS)

@@ -1,0 +1,1 @@
+"""What the network measures share: ports, and tests between two hosts."""
