@@ -7,6 +7,7 @@ from dataclasses import replace
 import numpy as np
 
 from ...errors import Unmeasurable
+from ...language.text import counted
 from ...language.units import TIME, show
 from ...verdict.intervals import mean_of, over_repeats, share_of
 from ...verdict.reading import Finding, Findings, Reading, Unknown
@@ -56,9 +57,9 @@ def _times(logs: Sequence[RequestLog], doubts: list[Doubt]) -> Findings:
     findings: Findings = {}
     why_wider = next(filter(None, map(why_doubtful, logs)), "the client's own delays widen the interval")
     for name in TIMINGS:
-        counted = name != "tpot" or all(log.tells("output_tokens") for log in logs)
-        ranked = percentiles([log.timing(name) for log in logs], why_wider) if counted else {}
-        absent = Unknown("no reply had a second token; raise `output_tokens`") if counted else NO_USAGE
+        has_counts = name != "tpot" or all(log.tells("output_tokens") for log in logs)
+        ranked = percentiles([log.timing(name) for log in logs], why_wider) if has_counts else {}
+        absent = Unknown("no reply had a second token; raise `output_tokens`") if has_counts else NO_USAGE
         for rank in RANKS:
             findings[f"{name}_p{rank}"] = opened(ranked[rank], TIMES, doubts) if ranked else absent
     return findings
@@ -128,7 +129,9 @@ def _note(method: InferenceMethod, logs: Sequence[RequestLog]) -> str:
     workload = logs[0].args["workload"]
     if not method.concurrency and workload["seconds"]:
         parts.append(f"{workload['requests'] * method.speed / workload['seconds']:,.1f} a second offered")
-    parts += (f"{workload[kind]:,} rows of the trace {kind}" for kind in ("skipped", "clipped") if workload[kind])
+    parts += (
+        f"{counted(workload[kind], 'row')} of the trace {kind}" for kind in ("skipped", "clipped") if workload[kind]
+    )
     hits = [log.hit_ratio for log in logs if log.hit_ratio is not None]
     if hits:
         parts.append(f"{np.mean(hits):.0%} cache hits")

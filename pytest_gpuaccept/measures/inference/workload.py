@@ -8,6 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from ...errors import BadKey, Mistakes
+from ...language.text import counted
 from ...traces import Trace, load_trace
 from .method import MOST_REQUESTS, InferenceMethod
 
@@ -25,7 +26,7 @@ def workload_of(method: InferenceMethod, folder: Path) -> Trace:
         raise BadKey("trace", str(mistakes.mistakes[0])) from None
     wanted = method.requests or len(trace)
     if wanted > len(trace):
-        raise BadKey("requests", f"the trace has only {len(trace):,} requests; ask for no more than that")
+        raise BadKey("requests", f"the trace has only {counted(len(trace), 'request')}; ask for no more than that")
     if wanted > MOST_REQUESTS:
         raise BadKey("trace", f"that is more than the limit of {MOST_REQUESTS:,} requests; state fewer in `requests`")
     if wanted < (method.concurrency or 0):
