@@ -1,0 +1,1 @@
+"""What the jobs that move workloads' files share: their data, their threads, and cold reads."""

@@ -1,0 +1,121 @@
+"""Threads that start at one instant, and the record of how they spent their time."""
+
+from __future__ import annotations
+
+import math
+import os
+import resource
+import threading
+import time
+from typing import Any, Callable, Sequence
+
+from .. import cgroups
+from ..basics import Refusal, read_text
+
+FIRST_STEP = 0.01  # seconds between looks at the progress; it doubles as the run grows long
+MOST_POINTS = 1000
+PATIENCE_SECONDS = 30  # for requests in flight, once the crew is called off
+
+
+class Hand:
+    """One thread's counts."""
+
+    def __init__(self) -> None:
+        self.moved = 0
+        self.own = 0.0  # seconds spent on making or checking data, when it had no request in flight
+        self.ended = 0.0
+
+
+class Clock:
+    """One timed phase. `start` gives the instant that the hosts of a total share."""
+
+    def __init__(self, start: Callable[[], float] = time.time) -> None:
+        instant = start()
+        self.began = time.monotonic()
+        self._late = time.time() - instant
+        self._usage = resource.getrusage(resource.RUSAGE_SELF)
+
+    def record(self, moved: int, ended: float | None = None) -> dict[str, Any]:
+        before, after = self._usage, resource.getrusage(resource.RUSAGE_SELF)
+        return {
+            "seconds": (ended or time.monotonic()) - self.began,
+            "bytes": moved,
+            "late": self._late,
+            "cpu_seconds": after.ru_utime + after.ru_stime - before.ru_utime - before.ru_stime,
+            "user_seconds": after.ru_utime - before.ru_utime,
+            "device_read_bytes": 512 * (after.ru_inblock - before.ru_inblock),
+            "device_write_bytes": 512 * (after.ru_oublock - before.ru_oublock),
+        }
+
+
+class Crew:
+    clock: Clock
+
+    def __init__(self) -> None:
+        self.called_off = False
+        self._errors: list[BaseException] = []
+        self._go = threading.Event()
+
+    def run(self, tasks: Sequence[Callable[[Hand], None]], start: Callable[[], float] = time.time) -> dict[str, Any]:
+        """A thread for each task, which must look at `called_off` between requests. Raises the first error."""
+        hands = [Hand() for _ in tasks]
+        threads = []
+        try:
+            for task, hand in zip(tasks, hands):
+                threads.append(self._started(task, hand))
+            self.clock = Clock(start)
+            self._go.set()
+            progress = self._watch(threads, hands)
+        finally:
+            self.called_off = True
+            self._go.set()
+            deadline = time.monotonic() + PATIENCE_SECONDS
+            for thread in threads:
+                thread.join(max(deadline - time.monotonic(), 0))
+        if self._errors:
+            raise self._errors[0]
+        record = self.clock.record(sum(hand.moved for hand in hands), max(hand.ended for hand in hands))
+        worked = sum(hand.ended - self.clock.began for hand in hands)
+        record.update(threads=len(hands), thread_seconds=worked, data_seconds=sum(hand.own for hand in hands))
+        record["progress"] = [point for point in progress if point[0] < record["seconds"]]
+        return record
+
+    def _started(self, task: Callable[[Hand], None], hand: Hand) -> threading.Thread:
+        def work() -> None:
+            self._go.wait()
+            try:
+                if not self.called_off:
+                    task(hand)
+            except BaseException as error:
+                self._errors.append(error)
+                self.called_off = True
+            hand.ended = time.monotonic()
+
+        thread = threading.Thread(target=work, daemon=True)
+        try:
+            thread.start()
+        except RuntimeError:
+            raise Refusal("this host allows too few threads; ask for fewer requests at once") from None
+        return thread
+
+    def _watch(self, threads: list[threading.Thread], hands: list[Hand]) -> list[tuple[float, int]]:
+        progress: list[tuple[float, int]] = []
+        step = FIRST_STEP
+        for thread in threads:
+            while thread.is_alive() and not self._errors:
+                thread.join(step)
+                if thread.is_alive():
+                    progress.append((round(time.monotonic() - self.clock.began, 6), sum(hand.moved for hand in hands)))
+                if len(progress) > MOST_POINTS:
+                    progress, step = progress[1::2], 2 * step
+        return progress
+
+
+def host_facts() -> dict[str, Any]:
+    """What tells the reader of the evidence whether a cache or the CPU set the pace."""
+    quota = cgroups.limits(read_text("/proc/self/cgroup"), read_text("/proc/self/mountinfo"))["cpu"]
+    return {
+        "cpus": min(len(os.sched_getaffinity(0)), quota or math.inf),
+        "memory": os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES"),
+        "counts_device_bytes": bool(read_text("/proc/self/io")),
+    }

@@ -1,0 +1,135 @@
+import hashlib
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from ...errors import BadKey, Unmeasurable
+from ...evidence.round import Round
+from ...language.metrics import Metric
+from ...language.text import counted
+from ...language.units import BANDWIDTH, SHARE, SIZE, TIME, show
+from ...verdict.reading import Findings, Label, Reading, Unknown
+from ..base import Context, Footprint, Job, Measure
+from ..caches import why_cached
+from ..method import VOLUME_POINTERS, Limits
+from ..volumes import root_disk_note
+from ..workloads.kv_load import KvLoad, KvMethod, settle_keys
+from ..workloads.transfer import DATA, data_label, why_held_back
+
+PERCENTILES = {f"restore_p{rank}": rank / 100 for rank in (50, 90, 95, 99)}
+SLOWEST = 2e6  # bytes a second, below which the job is given up
+
+
+class KvReplay(Measure[KvMethod]):
+    """A trace's requests are replayed as the storage traffic of a KV cache, with no GPU. Each request reads the blocks
+    of its prompt's longest cached prefix, one after another, and then writes the rest. All I/O is direct, in a fresh
+    folder under the path, with data that cannot be compressed and that no two blocks share. A restore lasts from a
+    request's arrival until its last hit has been read. Afterwards, every byte of the blocks that were read is
+    checked."""
+
+    name = "kv_replay"
+    method = KvMethod
+    metrics = (
+        Metric("read_bandwidth", BANDWIDTH, "Bytes read over the time with a restore reading.", "higher", adds_up=True),
+        Metric("restore_mean", TIME, "The mean restore time of the requests with a hit.", "lower"),
+        *(Metric(name, TIME, f"The time within which {100 * share:g}% of those requests are restored.", "lower")
+          for name, share in PERCENTILES.items()),
+        Metric("hit_ratio", SHARE, "The share of prompt tokens restored; the trace and `capacity` set it.", "higher"),
+        DATA,
+    )  # fmt: skip
+    tried_on = "Mooncake's and Azure's public traces, on ext4 and throttled XFS; not yet on a network filesystem"
+    pointers = VOLUME_POINTERS
+
+    def settle(self, method: KvMethod, limits: Limits) -> KvMethod:
+        return settle_keys(method)
+
+    def check(self, method: KvMethod, context: Context) -> None:
+        KvLoad.of(method, context.folder)
+
+    def footprint(self, method: KvMethod, context: Context) -> Footprint:
+        try:
+            load = KvLoad.of(method, context.folder)
+        except BadKey:  # `check` reports it, where the files are needed
+            return Footprint(loads=("disk",), path=method.path)
+        plan = load.plan
+        written = plan.written + plan.primed / (1 if plan.written else method.repeats)
+        seconds = max((plan.written + plan.read) / 1e9, load.seconds) + plan.primed / 1e9
+        return Footprint(seconds, written, loads=("disk",), path=method.path)
+
+    def job(self, method: KvMethod, context: Context) -> Job:
+        try:
+            load = KvLoad.of(method, context.folder)
+        except BadKey as bad:
+            raise Unmeasurable(str(bad)) from None
+        plan, inputs = load.plan, {**load.plan.columns(), "due": load.due}
+        args = method.model_dump(by_alias=True) | {
+            "bytes_per_token": load.bytes_per_token,
+            "slot_size": load.slot_size,
+            "slots": plan.slots_used,
+            "io_size": load.io_size,
+            "workers": min(method.workers, len(load.trace)),
+            "plan": plan.summary() | {"sha256": hashlib.sha256(b"".join(inputs.values())).hexdigest()},
+            "replayed": load.trace.summary(),
+        }
+        limit = (plan.primed + plan.written + 2 * plan.read) / SLOWEST + len(plan.slots) / 10 + load.seconds + 900
+        return Job("kv_replay", args, limit, inputs)
+
+    def read_round(self, method: KvMethod, evidence: Round) -> Findings:
+        from ..workloads.kv_restores import Restores, read_bandwidth
+
+        restores, args = Restores.of(evidence), evidence.record["args"]
+        readings = {name: restores.percentile(share) for name, share in PERCENTILES.items()}
+        readings["restore_mean"] = restores.mean(method.repeats)
+        readings["read_bandwidth"] = read_bandwidth([restores], method.repeats)
+        hits = Reading.exact(args["plan"]["hit_tokens"] / args["plan"]["prompt_tokens"], note=_replayed(args))
+        return _biased(readings, {"": evidence}) | {"hit_ratio": hits}
+
+    def read_total(self, method: KvMethod, evidence: Mapping[str, Round]) -> Findings:
+        from ..workloads.kv_restores import Restores, read_bandwidth
+
+        total = read_bandwidth([Restores.of(each) for each in evidence.values()], method.repeats)
+        return _biased({"read_bandwidth": total}, evidence)
+
+    def unlike(self, main: Findings, baseline: Findings) -> str:
+        same = main.get("load") == baseline.get("load")
+        return "" if same else "it replayed other requests or blocks; `trace` or `model_config` has changed since"
+
+    def identity(self, evidence: Round) -> dict[str, str]:
+        args = evidence.record["args"]
+        trace = {f"trace {args['trace']}": args["replayed"]["sha256"]} if args["trace"] else {}
+        return super().identity(evidence) | trace
+
+
+def _replayed(args: dict[str, Any]) -> str:
+    trace = args["replayed"]
+    odd = [f"{counted(trace[kind], 'row')} {kind}" for kind in ("skipped", "clipped") if trace[kind]]
+    return ", ".join([f"{counted(trace['requests'], 'request')} in blocks of {show(args['slot_size'], SIZE)}", *odd])
+
+
+def _biased(readings: dict[str, Reading], evidence: Mapping[str, Round]) -> Findings:
+    """With `data`, and with `load`, which is no metric: it tells `unlike` what was replayed."""
+    labels = []
+    for host, each in evidence.items():
+        facts, args, record = each.facts, each.record["args"], each.facts["replay"]
+        cached = why_cached(facts, record["device_read_bytes"], args["plan"]["read"], args["slots"] * args["slot_size"])
+        held_back, notes = why_held_back(record, facts["cpus"]), [_replayed(args), root_disk_note(facts["mount"])]
+        readings = {
+            name: _opened(reading, name == "read_bandwidth", cached, held_back, notes)
+            for name, reading in readings.items()
+        }
+        labels.append(data_label(facts["faults"], cached, host))
+    findings: Findings = dict(readings)
+    if fault := next((label.note for label in labels if label.value != "kept"), ""):
+        findings = dict.fromkeys(findings, Unknown(f"the cache did not come back as it was written: {fault}"))
+    return findings | {"data": [*labels], "load": Label(args["plan"]["sha256"])}
+
+
+def _opened(reading: Reading, is_rate: bool, too_fast: str, too_slow: str, notes: Sequence[str]) -> Reading:
+    too_high, too_low = (too_fast, too_slow) if is_rate else (too_slow, too_fast)
+    reading = reading.may_be_lower(too_high) if too_high else reading
+    reading = reading.may_be_higher(too_low) if too_low else reading
+    for note in notes:
+        reading = reading.noting(note)
+    return reading
+
+
+MEASURE = KvReplay()

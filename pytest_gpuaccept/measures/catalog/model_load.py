@@ -1,0 +1,119 @@
+from collections.abc import Mapping
+from typing import Annotated, Literal
+
+from pydantic import AfterValidator, Field
+
+from ...errors import BadKey
+from ...evidence.round import Round
+from ...language.fields import AnyCase, Count, Duration, HostPath, Size, Text, Texts
+from ...language.metrics import Metric
+from ...language.text import counted
+from ...language.units import BANDWIDTH, SIZE, TIME, show
+from ...verdict.reading import Findings, Reading
+from ..base import Context, Footprint, Job, Measure
+from ..method import VOLUME_POINTERS, Limits, Repeats, VolumeMethod
+from ..workloads.transfer import Transfer, time_and_rate
+
+PLANNING_SIZE = 100e9  # the tenant's weights are not known before the login
+LONGEST_READ = 86400
+SAME_SIZE = 0.01
+
+
+def _check_ready(ready: str) -> str:
+    from urllib.parse import urlsplit
+
+    if ready.startswith(("http://", "https://")):
+        parts = urlsplit(ready)
+        if not parts.hostname or parts.port == 0 or "@" in parts.netloc or len(ready.split()) > 1:
+            raise ValueError("write a URL like http://127.0.0.1:8000/health, with no password, or a command")
+    return ready
+
+
+class LoadMethod(VolumeMethod):
+    repeats: Repeats = 3
+    """How many times it is loaded. Fixed beforehand, and every attempt counts."""
+    path: HostPath | None = None  # type: ignore[assignment]
+    """The weights, as a folder or a file, which are only read. With `size`, a folder on the volume under test."""
+    files: Annotated[Texts, Field(min_length=1)] = ["*"]  # noqa: RUF012
+    """Patterns that pick the weights in that folder, such as `*.safetensors`. By default all that are not hidden."""
+    size: Annotated[Size, Field(ge=1 << 20)] | None = None
+    """Generate files of this size in all, in a fresh folder under `path`, instead of reading the tenant's."""
+    access: Annotated[Literal["read", "buffered", "mmap"], AnyCase] = "read"
+    """`read` is direct I/O where the filesystem takes it. `buffered` and `mmap` go through the page cache."""
+    streams: Annotated[Count, Field(le=128)] = 16
+    """Threads that read at once."""
+    start: Text | None = None
+    """Time a service instead: the command that starts it, with `path` in `$MODEL_PATH`. It need not return."""
+    ready: Annotated[Text, AfterValidator(_check_ready)] | None = None
+    """A URL that gives the host a 2xx answer once the service is ready, or a command that then ends with status 0."""
+    stop: Text | None = None
+    """The command that stops the service after each repeat. By default, all that `start` began is sent SIGTERM."""
+    timeout: Duration = 3600.0
+    """How long the service may take to be ready."""
+
+
+class ModelLoad(Measure[LoadMethod]):
+    """Every weight file is read from end to end, and none is changed. The load is cold: it uses direct I/O, or the
+    files are first dropped from the page cache and shown to be gone. A service is timed from its `start` command until
+    it is `ready`, with its weights made cold in the same way, and is stopped again. For a total, all hosts start
+    together and the last one stops the clock."""
+
+    name = "model_load"
+    method = LoadMethod
+    metrics = (
+        Metric("load_time", TIME, "The time until all is read, or the service is ready.", "lower", adds_up=True),
+        Metric("bandwidth", BANDWIDTH, "The size of the weights over `load_time`.", "higher", adds_up=True),
+        Metric("size", SIZE, "The size of the weights, so that a clause can pin the model.", "higher", adds_up=True),
+    )
+    tried_on = "ext4 on a virtual disk, and XFS volumes throttled by the kernel; not yet on a network filesystem"
+    pointers = VOLUME_POINTERS | {"start", "ready", "stop"}
+
+    def settle(self, method: LoadMethod, limits: Limits) -> LoadMethod:
+        if method.start and not method.ready:
+            raise BadKey("start", "say how to tell that the service is up, like `ready: http://127.0.0.1:8000/health`")
+        if not method.path and not (method.start and set(limits) <= {"load_time"}):
+            raise BadKey("path", "state `path`: where the weights are, or with `size` where to generate them")
+        strays = {
+            "goes with `start`": ("ready", "stop", "timeout") if not method.start else (),
+            "does not go with `start`, as the service reads its own weights": (
+                ("size", "access", "streams") if method.start else ()
+            ),
+            "picks among the tenant's weights, so it does not go with `size`": ("files",) if method.size else (),
+            "goes with `path`": () if method.path else ("files", "filesystem", "source", "mount_point"),
+        }
+        for why, keys in strays.items():
+            if stray := next(filter(method.states, keys), None):
+                raise BadKey(stray, f"`{stray}` {why}")
+        return method
+
+    def footprint(self, method: LoadMethod, context: Context) -> Footprint:
+        written = (method.size or 0) / method.repeats  # once for all repeats
+        seconds = ((method.size or PLANNING_SIZE) + written) / 1e9
+        return Footprint(seconds, written, loads=("disk",), path=method.path, shared=not method.path)
+
+    def job(self, method: LoadMethod, context: Context) -> Job:
+        return Job("model_load", method.model_dump(), method.timeout + 1800 if method.start else LONGEST_READ)
+
+    def read_round(self, method: LoadMethod, evidence: Round) -> Findings:
+        return self.read_total(method, {"": evidence})
+
+    def read_total(self, method: LoadMethod, evidence: Mapping[str, Round]) -> Findings:
+        facts = [each.facts for each in evidence.values()]
+        time, rate = time_and_rate([Transfer.loaded(each) for each in facts], method.repeats)
+        if not method.path:
+            return {"load_time": time}
+        if method.access == "read" and not method.start and not all(each["load"]["direct"] for each in facts):
+            buffered = "the filesystem refuses direct I/O, so the reads went through an emptied page cache"
+            time, rate = time.noting(buffered), rate.noting(buffered)
+        files = counted(sum(each["files"] for each in facts), "file")
+        size = Reading.exact(sum(each["size"] for each in facts), note=f"in {files}")
+        return {"load_time": time, "bandwidth": rate, "size": size}
+
+    def unlike(self, main: Findings, baseline: Findings) -> str:
+        ours, theirs = main.get("size"), baseline.get("size")
+        if isinstance(ours, Reading) and isinstance(theirs, Reading) and abs(ours.value / theirs.value - 1) > SAME_SIZE:
+            return f"it loaded {show(theirs.value, SIZE)} and this {show(ours.value, SIZE)}; give both the same weights"
+        return ""
+
+
+MEASURE = ModelLoad()

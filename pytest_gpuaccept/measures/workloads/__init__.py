@@ -1,0 +1,1 @@
+"""The parts of `checkpoint`, `model_load` and `kv_replay`."""
