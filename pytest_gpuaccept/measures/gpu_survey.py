@@ -5,15 +5,19 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Annotated, Literal
 
+from pydantic import Field, WithJsonSchema
+
 from ..errors import Unmeasurable
 from ..evidence.round import Round
-from ..language.fields import AnyCase
+from ..language.fields import AnyCase, quantity
+from ..language.units import COUNT
 from ..tools import amd_smi, npu_smi, nvidia_smi, rocm_smi
 from ..tools.gpus import Gpu
-from ..verdict.reading import Part, Unknown
+from ..verdict.reading import Part, Reading, Unknown
 from .method import Method
 
 VENDORS = {"nvidia-smi": "nvidia", "amd-smi": "amd", "rocm-smi": "amd", "npu-smi": "ascend"}
+Index = Annotated[int, Field(ge=0), quantity(COUNT, whole=True), WithJsonSchema({"type": ["string", "number"]}), COUNT]
 
 
 class GpuMethod(Method):
@@ -59,6 +63,10 @@ class Survey:
             marks = {"model": gpu.model, "serial": gpu.serial, "UUID": gpu.uuid, "firmware": gpu.firmware}
             facts |= {f"{gpu.name} {key}": value for key, value in marks.items()}
         return {key: value for key, value in facts.items() if value}
+
+
+def amount(value: float | None) -> Reading | None:
+    return None if value is None else Reading.exact(value)
 
 
 def identity_of(evidence: Round) -> dict[str, str]:

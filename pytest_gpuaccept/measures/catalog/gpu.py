@@ -10,7 +10,7 @@ from ...tools import amd_smi, nvidia_smi, rocm_smi
 from ...tools.gpus import Gpu
 from ...verdict.reading import Finding, Findings, Label, Part, Reading, Unknown
 from ..base import Context, Footprint, Job, Measure
-from ..gpu_survey import GpuMethod, Survey, identity_of
+from ..gpu_survey import GpuMethod, Survey, amount, identity_of
 from ..method import Limits
 
 LINK_METRICS = ("nvlinks", "nvlink_bandwidth", "linked_peers")
@@ -84,10 +84,6 @@ class Gpus(Measure[InventoryMethod]):
         return identity_of(evidence)
 
 
-def _amount(value: float | None) -> Reading | None:
-    return None if value is None else Reading.exact(value)
-
-
 def _label(text: str | None) -> Label | None:
     return None if text is None else Label(text)
 
@@ -107,7 +103,7 @@ def _counts(survey: Survey) -> Findings:
 
 
 def _memory(gpu: Gpu) -> Part | None:
-    memory = _amount(gpu.memory)
+    memory = amount(gpu.memory)
     if memory and gpu.partition and gpu.partition != "MIG":
         return memory.may_be_higher("the GPU is partitioned, and this may be one partition's share")
     return memory
@@ -123,7 +119,7 @@ def _free_memory(gpu: Gpu) -> Part | None:
 
 def _pcie_width(gpu: Gpu) -> Part | None:
     if gpu.pcie_width is None or gpu.awake:
-        return _amount(gpu.pcie_width)
+        return amount(gpu.pcie_width)
     widest = max(gpu.widest_pcie or _WIDEST_PCIE, gpu.pcie_width)
     why = "an idle GPU may narrow its link; put the limit on `pcie_width` of `gpu.compute`"
     return Reading(gpu.pcie_width, gpu.pcie_width, widest, why)
@@ -132,7 +128,7 @@ def _pcie_width(gpu: Gpu) -> Part | None:
 def _errors(gpu: Gpu, count: float | None) -> Reading | Unknown | None:
     if gpu.ecc is False:
         return Unknown("ECC is off, so errors are not counted")
-    errors = _amount(count)
+    errors = amount(count)
     return errors.may_be_higher("some of its counters are hidden") if errors and not gpu.counts_all_errors else errors
 
 
@@ -161,12 +157,12 @@ _PER_GPU: dict[str, tuple[str, Callable[[Gpu], Part | None]]] = {
     "model": ("model", lambda gpu: _label(gpu.model)),
     "memory": ("memory", _memory),
     "free_memory": ("free memory", _free_memory),
-    "power_limit": ("power limit", lambda gpu: _amount(gpu.power_limit)),
+    "power_limit": ("power limit", lambda gpu: amount(gpu.power_limit)),
     "pcie_width": ("PCIe width", _pcie_width),
     "ecc": ("ECC mode", lambda gpu: None if gpu.ecc is None else Label.yes_no(gpu.ecc)),
     "uncorrected_errors": ("error counts", _uncorrected_errors),
     "lifetime_errors": ("lifetime error counts", lambda gpu: _errors(gpu, gpu.lifetime_errors)),
-    "remapped_rows": ("remapped rows", lambda gpu: _amount(gpu.remapped_rows)),
+    "remapped_rows": ("remapped rows", lambda gpu: amount(gpu.remapped_rows)),
     "needs_repair": ("state of repair", lambda gpu: _found(gpu.repairs)),
     "partitioned": ("partition mode", lambda gpu: _found(gpu.partition)),
     "virtualized": ("virtualization mode", _virtualized),
@@ -199,7 +195,7 @@ def _linked_peers(survey: Survey, evidence: Round) -> Finding:
     except Unmeasurable as why:
         return Unknown(str(why))
     hidden = Unknown("MIG hides its links")
-    return survey.each("links", lambda gpu: hidden if gpu.partition == "MIG" else _amount(peers.get(gpu.index)))
+    return survey.each("links", lambda gpu: hidden if gpu.partition == "MIG" else amount(peers.get(gpu.index)))
 
 
 def _peer_counts(survey: Survey, text: str) -> dict[int, int]:

@@ -1,0 +1,26 @@
+"""Creates, stats, reads and deletes many small files."""
+
+from __future__ import annotations
+
+import json
+import sys
+
+from .. import programs
+from ..basics import Refusal
+from ..job import Job
+from ..transfer.buffers import aligned
+from ..transfer.crew import host_facts
+
+PHASES = ("create", "stat", "read", "delete")
+
+
+def run(job: Job) -> None:
+    args, mount = job.args, job.storage()
+    job.facts.update(host_facts())
+    if mount["inodes"] and args["files"] > mount["free_inodes"] // 2:
+        raise Refusal(f"{mount['path']} has room for only {mount['free_inodes']:,} more files; test with under half")
+    folder = job.scratch(mount, args["files"] * aligned(args["file_size"]))
+    plan = json.dumps({"folder": folder, **{key: args[key] for key in ("files", "file_size", "jobs", "batches")}})
+    program = programs.place("small_files", job.folder)
+    for phase in PHASES:
+        job.run(phase, [sys.executable, "-I", "-S", program, phase, plan], args["patience"]).check()

@@ -1,0 +1,112 @@
+import re
+from typing import Annotated
+
+from pydantic import Field
+
+from ...errors import BadKey, Unmeasurable
+from ...evidence.round import Round
+from ...language.fields import Count, Duration, Size, YesNo
+from ...language.metrics import Metric
+from ...language.units import BANDWIDTH, YES_NO
+from ...tools.gdsio import fallback_is_off, parse_read
+from ...verdict.reading import Findings, Label, Part, Reading, Unknown
+from ..base import Context, Footprint, Job, Measure
+from ..gpu_survey import Index
+from ..method import VOLUME_POINTERS, Limits, VolumeMethod
+from ..volumes import hidden_cache, root_disk_note
+
+MIB, GIB = 1 << 20, 1 << 30
+_FELL_BACK = re.compile(r"running in compatib\w+ mode|cufile IO mode: POSIX", re.IGNORECASE)
+
+
+class GdsMethod(VolumeMethod):
+    gpu: Annotated[Index, Field(le=255)] = 0
+    """The GPU that is read into, as nvidia-smi numbers it."""
+    block_size: Annotated[Size, Field(le=256 * MIB, multiple_of=4096)] = MIB
+    """The size of each read."""
+    jobs: Annotated[Count, Field(le=128)] = 32
+    """Threads, each with a file of its own and one read in flight."""
+    working_set: Size = 64 * GIB
+    """The data that is written first and then read, for all jobs. A provider's own cache may hold a small one."""
+    duration: Annotated[Duration, Field(ge=1, multiple_of=1)] = 20.0
+    """How long each repeat reads, in whole seconds."""
+    timed: YesNo = False
+    """Whether the bandwidth is measured. By default, where there is a limit on it; `repeats` is then 3."""
+
+
+class Gds(Measure[GdsMethod]):
+    """Files of incompressible data are written in full, in a fresh folder under the path. NVIDIA's gdsio reads them
+    into a GPU with cuFile's compatibility mode turned off, which gdscheck confirms. GPUDirect Storage is not enabled if
+    that read fails and the same read works in compatibility mode."""
+
+    name = "storage.gds"
+    method = GdsMethod
+    metrics = (
+        Metric("enabled", YES_NO, "Whether reads reach the GPU directly, and not through the host's memory."),
+        Metric("bandwidth", BANDWIDTH, "Of sequential reads on that direct path.", "higher"),
+    )
+    tried_on = "no real GPU or gdsio: a stand-in that prints gdsio's published format, over real files"
+    pointers = VOLUME_POINTERS | {"gpu"}
+
+    def settle(self, method: GdsMethod, limits: Limits) -> GdsMethod:
+        timed = "bandwidth" in limits
+        method = method.with_defaults(timed=timed, repeats=3 if timed else method.repeats)
+        if timed and not method.timed:
+            raise BadKey("timed", "there is a limit on `bandwidth`; remove `timed: no`")
+        if timed and method.repeats < 2:
+            raise BadKey("repeats", "gdsio gives one figure a run, so an interval needs `repeats` of 2 or more")
+        if method.working_set < method.block_size * method.jobs:
+            raise BadKey("working_set", "`working_set` must hold at least one block for each job")
+        return method
+
+    def footprint(self, method: GdsMethod, context: Context) -> Footprint:
+        # The files are written once, for all repeats.
+        written = (method.working_set if method.timed else method.block_size * method.jobs) / method.repeats
+        seconds = 5 + written / 1e9 + method.duration * method.timed
+        return Footprint(seconds, written, loads=("disk",), path=method.path, tools=("gdsio",))
+
+    def job(self, method: GdsMethod, context: Context) -> Job:
+        return Job("gds", method.model_dump(), method.timed * method.working_set / 5e6 + 3 * method.duration + 1200)
+
+    def read_round(self, method: GdsMethod, evidence: Round) -> Findings:
+        if "compatible" in evidence.steps:
+            return _without_gds(evidence)
+        parse_read(evidence.output("direct"))
+        doubt = ""
+        if any(_FELL_BACK.search(evidence.text(f"{step}.cufile.log")) for step in ("direct", "gdsio")):
+            doubt = "cuFile's log speaks of its compatibility mode, which we had turned off; upgrade CUDA"
+        elif not fallback_is_off(evidence.text("gdscheck.stdout")):
+            doubt = "gdscheck does not show the compatibility mode as off; set allow_compat_mode false in cufile.json"
+        findings: Findings = {"enabled": Label("yes", doubt)}
+        return findings | {"bandwidth": _bandwidth(method, evidence, doubt)} if method.timed else findings
+
+
+def _without_gds(evidence: Round) -> Findings:
+    try:
+        parse_read(evidence.output("compatible"))
+    except Unmeasurable as why:
+        raise Unmeasurable(f"gdsio does not work here even in compatibility mode ({why})") from None
+    try:
+        parse_read(evidence.output("direct"))
+    except Unmeasurable as why:
+        # A crash or a kill is no answer from cuFile.
+        if re.search("cufile|register|not supported", str(why), re.IGNORECASE) and "by signal" not in str(why):
+            enabled = Label.yes_no(False, note=f"only the compatibility mode works ({why})")
+            return {"enabled": enabled, "bandwidth": Unknown("GPUDirect Storage does not work on this volume")}
+        raise
+    raise Unmeasurable("gdsio's direct read neither worked nor failed clearly")
+
+
+def _bandwidth(method: GdsMethod, evidence: Round, doubt: str) -> Part:
+    read, facts = parse_read(evidence.output("gdsio")), evidence.facts
+    # Its clock starts after it has set the GPU up, and its timer before.
+    if read.seconds < 0.8 * method.duration - 1:
+        return Unknown(f"gdsio was cut short after {read.seconds:g} s of {method.duration:g} s")
+    rate = Reading.exact(read.rate, note=root_disk_note(facts["mount"]))
+    if doubt:
+        return rate.may_be_lower(doubt).may_be_higher(doubt)
+    cached = hidden_cache(facts["mount"], facts["working_set"], facts["memory"])
+    return rate.may_be_lower(cached) if cached else rate
+
+
+MEASURE = Gds()
