@@ -159,7 +159,8 @@ class Lab:
         def watch() -> None:
             while not self._closing.wait(0.02):
                 if self.device_bytes(name) >= spent_at:
-                    return self.throttle(name, read_bps=self.hosts[name].read_bytes_s)
+                    self.throttle(name, read_bps=self.hosts[name].read_bytes_s)
+                    return
 
         threading.Thread(target=watch, daemon=True).start()
 

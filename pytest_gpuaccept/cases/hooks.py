@@ -1,9 +1,10 @@
 """Drives a run from pytest's hooks."""
 
+import contextlib
 import gc
 import shutil
 import time
-from collections.abc import Generator
+from collections.abc import Generator, Iterator
 from pathlib import Path
 
 import pytest
@@ -106,7 +107,8 @@ class ContractPlugin:
             self._session = Session(
                 self._folder, record, self._plan, self._inventory, cases, self._options.contract_disrupt
             )
-            announce_controller(self._folder)
+            with self._surviving_a_full_disk():
+                announce_controller(self._folder)
             self._progress = Progress(self._config, self._session)
         return (yield)
 
@@ -114,13 +116,9 @@ class ContractPlugin:
     def pytest_runtest_protocol(self, item: pytest.Item) -> Generator[None, object, object]:
         if self._session and self._progress and isinstance(item, CaseItem):
             began = time.monotonic()
-            try:
-                with self._progress.showing(item.case.measurement):
-                    item.result = self._session.settle(item.case)
-            except OSError as error:
-                self._mishap = (
-                    f"the evidence cannot be written ({error.strerror}); make room, then use --contract-resume"
-                )
+            with self._surviving_a_full_disk(), self._progress.showing(item.case.measurement):
+                item.result = self._session.settle(item.case)
+            if self._mishap:
                 pytest.exit(self._mishap, pytest.ExitCode.INTERRUPTED)
             item.seconds = time.monotonic() - began
         return (yield)
@@ -141,25 +139,33 @@ class ContractPlugin:
         if not self._session:
             yield
             return
-        interrupted = session.exitstatus == pytest.ExitCode.INTERRUPTED
-        try:
-            # After a full disk the hosts' jobs go on, and keep their evidence for the resumed run.
-            self._results = self._session.end(stop_hosts=interrupted and not self._mishap)
+        # After a full disk the hosts' jobs go on, and keep their evidence for the resumed run.
+        stop_hosts = session.exitstatus == pytest.ExitCode.INTERRUPTED and not self._mishap
+        with self._surviving_a_full_disk():
+            self._results = self._session.end(stop_hosts)
+        with self._surviving_a_full_disk():
             yield
-            self._publish(self._session)
-        except OSError as error:
-            self._mishap = f"the results cannot be written ({error.strerror}); make room, then use --contract-resume"
+            if self._results:
+                self._publish(self._session, self._results)
         if self._mishap:
             session.exitstatus = pytest.ExitCode.INTERRUPTED
         elif self._results and session.exitstatus in (pytest.ExitCode.OK, pytest.ExitCode.TESTS_FAILED):
             keys = {item.case.key for item in session.items if isinstance(item, CaseItem)}
             session.exitstatus = outcomes.exit_status(case for case in self._results.cases if case.id in keys)
 
-    def _publish(self, session: Session) -> None:
+    @contextlib.contextmanager
+    def _surviving_a_full_disk(self) -> Iterator[None]:
+        try:
+            yield
+        except OSError as error:
+            self._mishap = (
+                f"{self._folder.path} cannot be written ({error.strerror}); make room, then use --contract-resume"
+            )
+
+    def _publish(self, session: Session, results: Results) -> None:
         from ..report.signoff import write_signoff
 
-        assert self._results
-        write_signoff(session.assessment, self._results)
+        write_signoff(session.assessment, results)
         if self._html:
             self._html.file_copy()
         self._folder.seal(session.record)

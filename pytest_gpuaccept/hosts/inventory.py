@@ -2,6 +2,7 @@
 
 import fnmatch
 import math
+import os
 import re
 from dataclasses import dataclass, field
 from itertools import product
@@ -72,7 +73,7 @@ class HostsFile(Settings):
     ssh_config: Text | None = None
     """An OpenSSH configuration file. By default the user's own."""
     hosts: dict[str, Any]
-    """Each host by name. `gpu-[01-08]` stands for eight."""
+    """Each host by name. `gpu-[01-08]` stands for eight, and `$NAME` for the list in that environment variable."""
     peers: dict[Name, Peer] = Field(default_factory=dict)
     """Servers that network clauses may name as `peer`."""
     events: dict[Name, Event] = Field(default_factory=dict)
@@ -185,7 +186,7 @@ def _with_hosts_as_mapping(data: Any) -> Any:
 
 def _add_hosts(hosts: dict[str, Host], file: YamlFile, where: Where, pattern: str, like: Host) -> None:
     try:
-        for name in expand(pattern):
+        for name in expand(_from_environment(pattern)):
             if not re.fullmatch(r"\w[\w.@:-]{0,99}", name) or name.lower() in RESERVED_NAMES:
                 raise ValueError(f"{quoted(name)} cannot name a host; use a plain name, and put its address in `ssh`")
             if name in hosts:
@@ -195,6 +196,14 @@ def _add_hosts(hosts: dict[str, Host], file: YamlFile, where: Where, pattern: st
             hosts[name] = Host(name, like.entry, like.tools)
     except ValueError as error:
         file.mistake(where, str(error))
+
+
+def _from_environment(pattern: str) -> str:
+    """Such as `$SLURM_JOB_NODELIST`."""
+    variable = re.fullmatch(r"\$\{?(\w+)\}?", pattern)
+    if variable and not os.environ.get(variable[1], "").strip():
+        raise ValueError(f"the environment variable {variable[1]} is not set; set it to a list of hosts")
+    return os.environ[variable[1]] if variable else pattern
 
 
 def _existing(file: YamlFile, where: Where, folder: Path, name: str | None) -> Path | None:

@@ -189,6 +189,8 @@ def show(value: float, dimension: Dimension, like: str | None = None, digits: in
 
 def show_exactly(value: float, dimension: Dimension) -> str:
     """A figure of a method, in its shortest exact spelling."""
+    if not value:
+        return show(0, dimension)
     ladders = [_ladder("B", "Ki Mi Gi Ti Pi"), dimension.ladder] if dimension is SIZE else [dimension.ladder]
     spellings = [
         show(value, dimension, unit, 12, trim=True)
@@ -196,7 +198,7 @@ def show_exactly(value: float, dimension: Dimension) -> str:
         for unit in reversed(ladder)
         if unit == ladder[0] or value >= dimension.units[unit]
     ]
-    return min(spellings, key=lambda spelling: sum(map(str.isdigit, spelling)))
+    return min(spellings, key=lambda spelling: ("." in spelling, sum(map(str.isdigit, spelling))))
 
 
 def unit_for(size: float, dimension: Dimension, like: str | None) -> str:

@@ -16,7 +16,9 @@ DEEPEST_NESTING = 16
 Where = tuple[str | int, ...]
 _Loader = getattr(yaml, "CBaseLoader", yaml.BaseLoader)
 _UNQUOTED_SIGN = re.compile(r"^([ -]*[\w.]+: +)(>=? *\d.*?)\s*$", re.MULTILINE)
+_TOO_DEEP = f"nested deeper than the limit of {DEEPEST_NESTING} levels"
 _HINTS = {
+    "^ *```": "remove the ``` lines, which are Markdown",
     "[{,] *[\\w.]+: +>": "write 'at least …' in words, or put the limit in quotes",
     "^ *\t": "indent with spaces, not tabs",
     "^ *[\u00a0\u3000]|:[\u00a0\u3000]": "it holds a non-breaking or full-width space; type a plain one",
@@ -90,8 +92,10 @@ class YamlFile:
 
     def _explain(self, error: yaml.MarkedYAMLError, lines: list[str]) -> Mistakes:
         numbers = [min(mark.line, len(lines) - 1) for mark in (error.problem_mark, error.context_mark) if mark]
-        for number in (*numbers, max(numbers[0] - 1, 0)):
-            for pattern, hint in _HINTS.items():
+        if "nesting depth" in str(error.problem):
+            return self._fatal(numbers[0] + 1, _TOO_DEEP)
+        for pattern, hint in _HINTS.items():
+            for number in (*numbers, max(numbers[0] - 1, 0), max(numbers[-1] - 1, 0)):
                 if re.search(pattern, lines[number][:500]):
                     return self._fatal(number + 1, f"YAML cannot read this line; {hint}")
         return self._fatal(numbers[0] + 1, f"YAML cannot read this ({error.problem}); check indentation and quotes")
@@ -113,7 +117,7 @@ class YamlFile:
         line = event.start_mark.line + 1
         self._lines.setdefault(where, line)
         if len(where) > DEEPEST_NESTING:
-            raise self._fatal(line, f"nested deeper than the limit of {DEEPEST_NESTING} levels")
+            raise self._fatal(line, _TOO_DEEP)
         if isinstance(event, yaml.AliasEvent):
             raise self._fatal(line, "YAML aliases are not read; write the value out, or quote a leading *")
         if event.tag:

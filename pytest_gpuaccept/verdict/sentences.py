@@ -78,6 +78,7 @@ class Wording:
         if value == bound:
             return f"meets {promise}" if verdict == "pass" else f"only equals {promise}"
         side = "above" if value > bound else "below"
-        if margin is None or self.metric.dimension in (COUNT, SHARE) or not 0.0005 <= abs(margin) < 10:
+        plain = self.metric.dimension in (COUNT, SHARE) or self.limit.low == self.limit.high
+        if margin is None or plain or not 0.0005 <= abs(margin) < 10:
             return f"is {side} {promise}"
         return f"is {abs(margin):.1%} {side} {promise}"

@@ -81,7 +81,7 @@ def _link_to(job: Job, folder: str) -> str:
     link = os.path.join(job.folder, "volume")
     if not os.path.islink(link):
         os.symlink(folder, link)
-    return "volume"
+    return "volume/."
 
 
 def _fill(job: Job, folder: str, file_size: int, seconds: float) -> int:

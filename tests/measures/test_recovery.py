@@ -1,0 +1,132 @@
+import http.server
+import subprocess
+import threading
+
+import pytest
+from loopback_sshd import Sshd, new_key
+from restartable import restartable
+from support import clause, command
+
+
+def drill(lease, require, id="1", **keys):
+    return clause(id, "recovery", {"event": "reboot", "path": str(lease.volume), "size": "1 MB", **keys}, require)
+
+
+def with_event(lease, before="true", sshd=None, **event):
+    python, restart = restartable(lease)
+    lease.hosts(
+        "gpu-01",
+        sshd=sshd,
+        python=python,
+        events={
+            "reboot": event
+            if "run" in event or "http" in event or "manual" in event
+            else {"run": f"{before}; {restart}", **event}
+        },
+    )
+    return restart
+
+
+def test_nothing_happens_without_leave(lease):
+    with_event(lease)
+    assert lease.measure(drill(lease, {"data": "kept"})).case()["verdict"] == "not_run"
+    assert ((lease.folder / "boot_id").read_text(), list(lease.volume.iterdir())) == ("first", [])
+
+
+def test_the_clauses_of_a_gate_share_one_event_and_each_stage_is_timed(lease):
+    with_event(lease, f"echo >> {lease.folder}/events; (sleep 1.5; touch {lease.folder}/up) & true")
+    times = dict.fromkeys(("reachable_time", "mounted_time", "verified_time", "recovery_time"), "1 min")
+    run = lease.measure(
+        drill(lease, {"data": "kept", **times}, ready=f"test -e {lease.folder}/up"),
+        drill(lease, {"reachable_time": "at least 0.4 s"}, "2", size="2 MB"),
+        command("3", f"cat {lease.folder}/uptime", "0", after="reboot"),
+        disrupt=True,
+    )
+    assert {case["verdict"] for case in run.results["cases"] if case["clause"] != "2"} == {"pass"}, run.results
+    stages = [run.case("1", name)["value"] for name in times]
+    assert (stages == sorted(stages), stages[0] >= 0.5, stages[-1] >= 1.5) == (True, True, True)
+    assert ((lease.folder / "events").read_text(), list(lease.volume.iterdir())) == ("\n", [])
+
+
+@pytest.mark.parametrize(
+    ("damage", "data"),
+    [
+        ("rm -r {volume}/.gpuaccept-*", "erased"),
+        ("rm {volume}/.gpuaccept-*/data-3", "corrupted"),
+        ("printf 'not random' | dd conv=notrunc of=$(ls {volume}/.gpuaccept-*/data-5)", "corrupted"),
+    ],
+)
+def test_lost_data(lease, damage, data):
+    with_event(lease, damage.replace("{volume}", str(lease.volume)))
+    case = lease.measure(drill(lease, {"data": "kept"}), disrupt=True).case()
+    assert (case["verdict"], case["value"]) == ("fail", data)
+
+
+@pytest.mark.parametrize(("run", "said"), [("true", "left no trace"), ("echo s3cret >&2; exit 9", "status 9")])
+def test_an_event_that_did_not_happen_proves_nothing(lease, run, said):
+    with_event(lease, run=run)
+    outcome = lease.measure(drill(lease, {"data": "kept"}, timeout="1 s"), disrupt=True)
+    assert (outcome.case()["verdict"], said in outcome.case()["reason"]) == ("error", True)
+    assert not list(lease.volume.iterdir())
+    assert subprocess.run(["grep", "-rq", "s3cret", outcome.folder]).returncode == 1
+
+
+def test_a_host_that_stays_away_fails_its_time_limit(lease):
+    with_event(lease, run=f"touch {lease.folder}/down")
+    limits = {"data": "kept", "recovery_time": "1 s"}
+    run = lease.measure(drill(lease, limits, timeout="2 s"), command("2", "echo 1", "1", after="reboot"), disrupt=True)
+    assert list(run.verdicts.values()) == ["error", "fail", "error"]
+
+
+@pytest.mark.parametrize("replaces_host", [True, False])
+def test_a_new_key_and_address_are_taken_only_from_an_event_that_replaces_the_host(lease, replaces_host):
+    with Sshd(lease.folder / "old") as old, Sshd(lease.folder / "new") as new:
+        (new.folder / "authorized_keys").write_text((old.folder / "authorized_keys").read_text())
+        with_event(lease, sshd=old, replaces_host=replaces_host, locate=f"echo 127.0.0.1:{new.port}")
+        run = lease.measure(drill(lease, {"data": "kept"}), disrupt=True)
+        if not replaces_host:
+            assert (run.case()["verdict"], "replaces_host" in run.case()["reason"]) == ("error", True)
+            return
+        assert run.verdict == "accepted"
+        keys = [(server.folder / "host_key.pub").read_text().split()[1] for server in (old, new)]
+        records = [next(run.folder.glob(f"evidence/@*/gpu-01/{when}/job.json")) for when in ("before", "after")]
+        assert all(key in record.read_text() for key, record in zip(keys, records, strict=True))
+        assert lease.measure(command("1", "echo $SSH_CONNECTION", f"* {new.port}")).verdict == "accepted"
+        new.stop()
+        (new.folder / "host_key").unlink()
+        new_key(new.folder / "host_key")
+        new.start()
+        assert "has changed" in lease.measure(command("1", "echo 1", "1")).case()["reason"]
+
+
+def test_an_http_event_takes_its_token_from_the_environment(lease, monkeypatch):
+    calls = []
+
+    class Provider(http.server.BaseHTTPRequestHandler):
+        def do_POST(self):
+            calls.append((self.path, self.headers["Authorization"]))
+            subprocess.run(restart, shell=True)
+            self.send_response(202)
+            self.end_headers()
+
+    with http.server.HTTPServer(("127.0.0.1", 0), Provider) as provider:
+        threading.Thread(target=provider.serve_forever, daemon=True).start()
+        url = f"http://127.0.0.1:{provider.server_port}/servers/{{host}}/reboot"
+        restart = with_event(lease, http={"url": url, "headers": {"Authorization": "Bearer ${PROVIDER_TOKEN}"}})
+        assert "PROVIDER_TOKEN" in lease.measure(drill(lease, {"data": "kept"}), disrupt=True).case()["reason"]
+        monkeypatch.setenv("PROVIDER_TOKEN", "t0ken")
+        run = lease.measure(disrupt=True)
+        provider.shutdown()
+    assert (run.verdict, calls) == ("accepted", [("/servers/gpu-01/reboot", "Bearer t0ken")])
+    assert subprocess.run(["grep", "-rq", "t0ken", lease.out]).returncode == 1
+
+
+def test_a_manual_event_pauses_the_run_until_it_has_happened(lease):
+    restart = with_event(lease, manual="Stop and start {host} in the console.")
+    lease.write(drill(lease, {"data": "kept", "recovery_time": "0.001 s"}), command("2", "echo 1", "1"))
+    paused = lease.pytest("--contract-disrupt")
+    assert (paused.status, set(paused.verdicts.values())) == (10, {"not_run"})
+    assert "Stop and start gpu-01 in the console." in paused.output
+    assert "has not restarted yet" in lease.pytest("--contract-resume").output
+    subprocess.run(restart, shell=True)
+    assert list(lease.pytest("--contract-resume").verdicts.values()) == ["pass", "inconclusive", "pass"]

@@ -1,0 +1,96 @@
+import math
+import os
+import signal
+import subprocess
+
+import pytest
+from restartable import restartable
+from support import clause, command, wait_until
+
+from pytest_gpuaccept.errors import Mistakes
+from pytest_gpuaccept.measures.soaking.tally import new_errors
+from pytest_gpuaccept.verdict.reading import Reading, Span
+from pytest_gpuaccept.verdict.timeline import drift_of, longest_outage, seconds_of, timeline
+
+STABLE = {"rounds_passed": "99%", "coverage": "99%", "longest_outage": "0.1 s", "restarts": "0"}
+
+
+def soak(require, duration="3 s", every="0.25 s", repeat="1"):
+    return clause("soak", "soak", {"repeat": repeat, "duration": duration, "every": every}, require)
+
+
+def counting(lease, level):
+    """`level` is shell arithmetic on n, the number of the round."""
+    run = f"echo >> {lease.folder}/rounds; n=$(wc -l < {lease.folder}/rounds); echo $(({level}))"
+    return command("1", run, "at least 50 MB/s", method={"unit": "MB/s"})
+
+
+def rounds(lease):
+    return len((lease.folder / "rounds").read_text()) if (lease.folder / "rounds").exists() else 0
+
+
+def test_a_sag_and_a_drift_have_figures(lease):
+    run = lease.measure(counting(lease, "n >= 5 && n < 8 ? 10 : n < 5 ? 100 : 80"), soak(STABLE | {"drift": "10%"}))
+    found = {metric: run.case("soak", metric) for metric in (*STABLE, "drift")}
+    assert [found[name]["verdict"] for name in ("rounds_passed", "longest_outage", "drift")] == ["fail"] * 3
+    assert found["rounds_passed"]["value"] == pytest.approx(0.75, abs=0.2)
+    assert found["drift"]["value"] == pytest.approx(0.2)
+    assert found["restarts"]["verdict"] == "pass"
+
+
+def test_rounds_that_prove_nothing_neither_pass_nor_fail(lease):
+    run = lease.measure(counting(lease, "100 / (n < 3)"), soak(STABLE, "1.5 s"))
+    assert [run.case("soak", metric)["verdict"] for metric in STABLE] == ["inconclusive"] * 3 + ["pass"]
+
+
+@pytest.mark.parametrize("rebooted", [True, False])
+def test_a_reboot_is_an_outage_and_a_killed_job_is_only_missing_time(lease, rebooted):
+    python, restart = restartable(lease)
+    lease.hosts("gpu-01", python=python).write(counting(lease, "100"), soak(STABLE, "6 s"))
+    controller = lease.start()
+    wait_until(lambda: rounds(lease) >= 3)
+    controller.kill()
+    controller.wait()
+    (leg,) = (lease.folder / "spool").glob("*/*/job-*/out/*/leg.json")
+    assert "soaking for" in lease.gpuaccept("status").stdout
+    os.kill(int((leg.parents[2] / "pid").read_text()), signal.SIGKILL)
+    subprocess.run(restart if rebooted else "sleep 0.5", shell=True)
+    run = lease.pytest("--contract-resume")
+    verdicts = [run.case("soak", metric)["verdict"] for metric in ("rounds_passed", "longest_outage", "restarts")]
+    assert verdicts == (["fail"] * 3 if rebooted else ["inconclusive", "inconclusive", "pass"])
+
+
+@pytest.mark.parametrize(
+    ("keys", "said"), [({"scope": "total"}, "start its hosts together"), ({"after": "reboot"}, "trigger its event")]
+)
+def test_a_clause_that_needs_the_controller_is_refused(lease, keys, said):
+    with pytest.raises(Mistakes, match=said):
+        lease.measure(command("1", "echo 1", "1", **keys), soak(STABLE))
+
+
+def test_hosts_that_would_have_to_take_turns_are_refused(lease):
+    method = {"path": str(lease.volume), "working_set": "8 MiB", "queue_depth": 1, "duration": "1 s", "warmup": "0 s"}
+    lease.hosts("a", "b").write(clause("1", "storage.io", method, {"iops": "1"}), soak({"restarts": "0"}))
+    assert "share storage" in lease.pytest("-m", "soak").case("soak", host="a")["reason"]
+
+
+def test_the_timeline_has_no_holes_and_bounds_the_outage():
+    known = [Span(0, 10, "good"), Span(10.2, 20.2, "bad"), Span(15, 40, "outage"), Span(70, 80, "good")]
+    spans = timeline(known, 0, 100, every=10)
+    assert [(span.kind, span.end) for span in spans] == [
+        ("good", 10.2), ("bad", 15), ("outage", 40), ("missing", 70), ("good", 80), ("missing", 100),
+    ]  # fmt: skip
+    assert seconds_of(spans, "good", "bad", "outage", "missing") == 100
+    outage = longest_outage(spans, 10)
+    assert (outage.value, outage.high) == pytest.approx((29.8, 69.8))
+
+
+def test_only_a_change_for_the_worse_is_drift():
+    rising = [100] * 5 + [150] * 5
+    assert [drift_of(rising, better, "").value for better in ("higher", "lower")] == [0, 0.5]
+    assert drift_of([0] * 5 + [1] * 5, "lower", "").value == math.inf
+
+
+def test_only_new_gpu_errors_count():
+    looks = [{"uncorrected_errors": [Reading.exact(count, "GPU 0")]} for count in (5, 5, 7, 1)]
+    assert new_errors(looks).value == 3

@@ -1,0 +1,82 @@
+import json
+import math
+import os
+
+import pytest
+from support import clause
+
+from pytest_gpuaccept.evidence.round import Round
+from pytest_gpuaccept.measures.catalog.storage_capacity import MEASURE
+from pytest_gpuaccept.verdict.reading import Unknown
+
+TB = 10**12
+
+
+def disk(name, size, *under, **details):
+    return {"name": name, "size": size, "under": list(under), **details}
+
+
+def read(proof=None, **changes):
+    mount = {
+        "path": "/data", "mount_point": "/data", "mount_root": "/", "type": "xfs", "network": False, "memory": False,
+        "quota": False, "size": 8 * TB, "used": TB, "available": 6 * TB, "inodes": 9, "devices": [disk("sda", 8 * TB)],
+    }  # fmt: skip
+    record = {"status": "done", "facts": {"mount": mount | changes, "proof": proof}}
+    return MEASURE.read_round(MEASURE.method(path="/data"), Round.of({"job.json": json.dumps(record).encode()}))
+
+
+def test_a_real_volume(lease):
+    space = os.statvfs(lease.volume)
+    run = lease.measure(
+        clause("1", "storage.capacity", {"path": str(lease.volume)}, {"free": "900 PB", "filesystem": "*"})
+    )
+    assert run.case(metric="free")["verdict"] == "fail"
+    assert run.case(metric="free")["value"] == pytest.approx(space.f_bavail * space.f_frsize, rel=0.2)
+    assert run.case(metric="filesystem")["verdict"] == "pass"
+
+
+def test_prove_writes_the_space_and_needs_leave_to(lease):
+    proving = clause("1", "storage.capacity", {"path": str(lease.volume), "prove": "yes"}, {"free": "20 MB"})
+    assert lease.measure(proving).case()["verdict"] == "not_run"
+    case = lease.measure(proving, disrupt=True).case()
+    assert (case["verdict"], case["value"], case["high"]) == ("pass", 20_000_001, None)
+    assert not list(lease.volume.iterdir())
+
+
+def test_raw_counts_each_disk_under_an_array_once():
+    members = [disk(f"nvme{n}n1p1", 4 * TB - 9, disk(f"nvme{n}n1", 4 * TB)) for n in range(4)]
+    found = read(devices=[disk("md0", 8 * TB, *members, raid_level="raid10", raid_missing="0")])
+    assert (found["raw"].value, found["usable"].value, found["raid_level"].value) == (16 * TB, 7 * TB, "raid10")
+    paths = [disk("sda", TB), disk("sdb", TB)]
+    assert read(devices=[disk("dm-0", TB, *paths, mapper_uuid="mpath-36")])["raw"].value == TB
+
+
+def test_a_degraded_or_hidden_array_is_not_the_promised_one():
+    assert read(devices=[disk("md0", TB, raid_level="raid5", raid_missing="1")])["raid_level"].value != "raid5"
+    assert read()["raid_level"].doubt
+
+
+@pytest.mark.parametrize(
+    "pool",
+    [
+        {"type": "nfs4", "network": True, "devices": []},
+        {"type": "overlay", "devices": []},
+        {"mount_root": "/volumes/tenant-7"},
+        {"quota": True},
+        {"devices": [disk("dm-3", TB, disk("dm-2", TB, mapper_name="vg-pool-tpool"))]},
+    ],
+)
+def test_a_pools_size_can_only_overstate(pool):
+    usable = read(**pool)["usable"]
+    assert (usable.low, usable.high) == (-math.inf, 7 * TB)
+
+
+def test_a_quota_that_ran_out_bounds_the_space():
+    proof = {"written": 90, "held": 10, "held_is_whole": True, "full": True, "unsure": 1}
+    usable = read(proof, type="nfs4", network=True, devices=[])["usable"]
+    assert (usable.low, usable.high) == (100, 101)
+    assert read(proof | {"held_is_whole": False}, network=True)["usable"].high == math.inf
+
+
+def test_memory_is_not_storage():
+    assert isinstance(read(type="tmpfs", memory=True)["usable"], Unknown)

@@ -1,0 +1,96 @@
+"""Each interval must hold the truth about 95% of the time."""
+
+import math
+
+import numpy as np
+import pytest
+
+from pytest_gpuaccept.measures.method import TimedMethod
+from pytest_gpuaccept.verdict.intervals import mean_of, over_repeats, percentile_of, ratio_of, share_of
+from pytest_gpuaccept.verdict.reading import Label, Reading, Unknown
+from pytest_gpuaccept.verdict.series import Series, across_hosts, burst_duration, rate_readings
+
+TRIALS = 600
+
+
+def coverage(readings, truth):
+    return np.mean([reading.low <= truth <= reading.high for reading in readings])
+
+
+def series_of(rates, step=0.25):
+    return Series.of(step * np.arange(1, len(rates) + 1), np.asarray(rates) * step)
+
+
+def test_the_mean_of_three_repeats():
+    dice = np.random.default_rng(1)
+    assert 0.92 <= coverage([mean_of(dice.normal(100, 5, 3).tolist()) for _ in range(TRIALS)], 100) <= 0.98
+
+
+@pytest.mark.parametrize("memory", [0, 0.5, 0.8])
+def test_the_mean_of_an_autocorrelated_run(memory):
+    dice, method = np.random.default_rng(2), TimedMethod(duration=60, warmup=0)
+    noise = dice.normal(0, 10, (TRIALS, 240))
+    for step in range(1, 240):
+        noise[:, step] += memory * noise[:, step - 1]
+    readings = [rate_readings(series_of(100 + row), method, "rate")["rate"] for row in noise]
+    assert 0.92 <= coverage(readings, 100) <= 0.98
+
+
+@pytest.mark.parametrize("share", [0.5, 0.99])
+def test_a_percentile(share):
+    dice = np.random.default_rng(3)
+    readings = [percentile_of(np.sort(dice.exponential(1, 600)), share) for _ in range(TRIALS // 2)]
+    assert coverage(readings, -math.log(1 - share)) >= 0.93
+
+
+def test_a_ratio():
+    dice = np.random.default_rng(4)
+    arms = [[mean_of(dice.normal(mean, 2, 5).tolist()) for mean in (74, 100)] for _ in range(TRIALS)]
+    assert 0.93 <= coverage([ratio_of(*pair) for pair in arms], 0.74) <= 0.99
+
+
+def test_too_few_samples_leave_the_far_end_open():
+    assert percentile_of(range(367), 0.99).high == math.inf
+    assert percentile_of(range(368), 0.99).high == 367
+    assert percentile_of([1.0, 2.0], 0.5, counts=[600, 400]).value == 1
+
+
+def test_none_of_fifty_does_not_prove_one_in_a_hundred():
+    assert [share_of(0, total, "requests").high for total in (50, 100)] == [0.02, 0.01]
+
+
+def test_bias_carries_through_a_ratio_and_through_repeats():
+    biased, clean = Reading.exact(10).may_be_higher("saturated"), Reading.exact(5)
+    assert (ratio_of(biased, clean).low, ratio_of(biased, clean).high) == (2, math.inf)
+    assert (ratio_of(clean, biased).low, ratio_of(clean, biased).high) == (0, 0.5)
+    assert isinstance(ratio_of(clean, Reading.exact(math.inf)), Unknown)
+    assert over_repeats([{"rate": clean}, {"rate": biased}])["rate"].high == math.inf
+
+
+def test_every_repeat_counts():
+    assert over_repeats([{"data": Label("kept")}, {"data": Label("corrupted")}])["data"] == [
+        Label("kept"),
+        Label("corrupted"),
+    ]
+    assert over_repeats([{"rate": Reading.exact(1)}, {"rate": Unknown("broken")}])["rate"] == Unknown("broken")
+
+
+def test_a_burst_has_a_peak_a_floor_and_a_length():
+    series, method = series_of([300] * 20 + [100] * 60), TimedMethod(duration=20)
+    found = {name: reading.value for name, reading in rate_readings(series, method, "rate").items()}
+    assert found == pytest.approx({"rate": (3 * 300 + 15 * 100) / 18, "peak_rate": 300, "sustained_rate": 100})
+    assert burst_duration(series, method).value == 5
+
+
+def test_noise_is_not_the_end_of_a_burst():
+    dice, method = np.random.default_rng(5), TimedMethod(duration=20)
+    readings = [burst_duration(series_of(dice.normal(100, 25, 80)), method) for _ in range(100)]
+    assert sum(reading.high == math.inf for reading in readings) >= 99
+
+
+def test_a_total_counts_only_the_time_that_hosts_overlap():
+    # One array of 100: each host has all of it while it runs alone.
+    early, late = series_of([100] * 4 + [50] * 36), series_of([50] * 36 + [100] * 4)
+    method = TimedMethod(duration=10, warmup=0)
+    readings = rate_readings(across_hosts([early, late], [0, 1], method), method, "rate")
+    assert readings["peak_rate"].value == pytest.approx(100)
