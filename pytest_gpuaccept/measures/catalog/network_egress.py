@@ -1,0 +1,144 @@
+import contextlib
+import ipaddress
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Annotated, Literal
+from urllib.parse import urlsplit
+
+from pydantic import AfterValidator, Field
+
+from ...evidence.round import Round
+from ...language.fields import AnyCase, Count, Text
+from ...language.text import plain
+from ...language.units import BANDWIDTH, SIZE, show
+from ...verdict.reading import Findings
+from ..base import Collector, Context, Footprint, Job, Measure, PlannedRound
+from ..method import Limits, TimedMethod
+from ..rates import rate_metrics
+
+if TYPE_CHECKING:
+    from ...verdict.series import Series
+
+NOTICEABLE = 0.02  # of the test's time
+MOSTLY_WAITING = 0.25
+CPU_BOUND = 0.8
+
+
+def _check_url(text: str) -> str:
+    url = plain(text)
+    parts = urlsplit(url)
+    if parts.username or parts.password:
+        raise ValueError("a contract holds no secrets; name a URL that needs no password")
+    if not (parts.scheme in ("http", "https") and parts.hostname and parts.port != 0):
+        raise ValueError("this is not a full URL; write it like https://files.example.com/10GB.bin")
+    if not (url.isascii() and url.isprintable()) or " " in url:
+        raise ValueError("write the URL in ASCII, with %20 for a space")
+    return url
+
+
+class EgressMethod(TimedMethod):
+    url: Annotated[Text, AfterValidator(_check_url)]
+    """A large file to download, or a sink that takes POST requests. Redirects and proxies are not followed."""
+    direction: Annotated[Literal["send", "receive"], AnyCase] = "receive"
+    """`receive` downloads, and `send` posts random data."""
+    streams: Annotated[Count, Field(le=64)] = 4
+    """HTTP connections."""
+
+
+class NetworkEgress(Measure[EgressMethod]):
+    """The host downloads from the URL, or posts random data to it, and its kernel counts the bytes that reach the
+    receiver. Hosts take turns unless the scope is total. The contract's traffic cap is shared evenly among all such
+    tests, and a test is slowed so that its share lasts for its duration; a slowed test can pass, but cannot fail."""
+
+    name = "network.egress"
+    method = EgressMethod
+    metrics = rate_metrics("bandwidth", BANDWIDTH, "Bytes that reach the receiver")
+    tried_on = "real HTTP and HTTPS servers, on loopback and on virtual links shaped by the kernel; not the internet"
+    pointers = frozenset({"url"})
+    unattended = False  # a soak would spend the allowance again in every round
+    metered = True
+
+    def settle(self, method: EgressMethod, limits: Limits) -> EgressMethod:
+        return method.check_windows(limits)
+
+    def footprint(self, method: EgressMethod, context: Context) -> Footprint:
+        return Footprint(method.duration, sent=context.allowance, loads=("network",), shared=True)
+
+    def collect(self, collector: Collector) -> None:
+        def all_rounds(host: str) -> None:
+            for planned in collector.rounds:
+                _spend(collector, host, planned)
+
+        for hosts in [collector.hosts] if collector.total else [[host] for host in collector.hosts]:
+            collector.at_once(all_rounds, hosts)
+
+    def read_round(self, method: EgressMethod, evidence: Round) -> Findings:
+        return _findings(method, _series(evidence), [evidence])
+
+    def read_total(self, method: EgressMethod, evidence: Mapping[str, Round]) -> Findings:
+        from ...verdict.series import across_hosts
+
+        tests = list(evidence.values())
+        total = across_hosts([_series(test) for test in tests], [test.facts["start"] for test in tests], method)
+        return _findings(method, total, tests)
+
+
+def _spend(collector: Collector, host: str, planned: PlannedRound) -> None:
+    """An allowance is granted once. A resumed run may rejoin the job that has it, but a new job gets none."""
+    method, grant = planned.method, f"{planned.name}.grant"
+    collector.address(host)  # a host that cannot be reached keeps its share
+    allowance = 0 if collector.stored(host, grant) else collector.context.allowance
+    collector.store(host, grant, {"allowance": allowance})
+    args = method.model_dump() | {"allowance": allowance, "step": method.log_step}
+    collector.run(host, Job("egress", args, method.duration + 900), planned.name, setup=method.setup)
+
+
+def _series(test: Round) -> "Series":
+    import numpy as np
+
+    from ...verdict.series import Series
+
+    totals, times = np.array([(0, 0), *test.json("received.json")], dtype=float).T
+    return Series(times, totals, grain=(1 << 16) * test.record["args"]["streams"])
+
+
+def _findings(method: EgressMethod, series: "Series", tests: list[Round]) -> Findings:
+    from ...verdict.series import rate_readings
+
+    rates = rate_readings(series, method, "bandwidth")
+    traffic = show(sum(test.facts["traffic"] for test in tests), SIZE)
+    note = f"{'sent to' if method.direction == 'send' else 'received from'} {urlsplit(method.url).hostname}"
+    for test in tests:
+        weak, private = _why_weak(method, test), _why_not_public(method, test)
+        for name, reading in rates.items():
+            reading = reading.may_be_higher(weak) if weak else reading
+            rates[name] = (reading.may_be_lower(private) if private else reading).noting(
+                f"{note}; {traffic} of traffic"
+            )
+    return dict(rates)
+
+
+def _why_weak(method: EgressMethod, test: Round) -> str:
+    facts = test.facts
+    if facts["held"] > NOTICEABLE * method.duration or facts["small_buffers"]:
+        share = show(test.record["args"]["allowance"], SIZE)
+        return f"its share of `traffic_cap` ({share}) held the test back; raise that, or shorten `duration`"
+    if facts["cpu"] > CPU_BOUND * method.duration:
+        return "the client itself ran out of CPU"
+    if facts["idle"] > MOSTLY_WAITING * method.duration and facts["requests"] > 3 * method.streams:
+        return "much of the time went to waiting between requests; name a larger file, or a nearer server"
+    return ""
+
+
+def _why_not_public(method: EgressMethod, test: Round) -> str:
+    route, name = test.facts["route"], urlsplit(method.url).hostname or ""
+    if route["local"]:
+        return f"{name} is this host itself, so the traffic never met the network"
+    with contextlib.suppress(ValueError):
+        ipaddress.ip_address(name)
+        return ""  # the parties agreed on this very address
+    if ipaddress.ip_address(route["address"]).is_global:
+        return ""
+    return f"{name} is the private address {route['address']} here, so this is not public bandwidth"
+
+
+MEASURE = NetworkEgress()
