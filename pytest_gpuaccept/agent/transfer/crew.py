@@ -43,6 +43,7 @@ class Clock:
             "late": self._late,
             "cpu_seconds": after.ru_utime + after.ru_stime - before.ru_utime - before.ru_stime,
             "user_seconds": after.ru_utime - before.ru_utime,
+            "peak_memory": 1024 * after.ru_maxrss,
             "device_read_bytes": 512 * (after.ru_inblock - before.ru_inblock),
             "device_write_bytes": 512 * (after.ru_oublock - before.ru_oublock),
         }
