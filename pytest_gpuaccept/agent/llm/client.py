@@ -12,6 +12,8 @@ from .reply import Reply
 
 LONGEST_IDLE = 1.5  # seconds; inside the usual servers' keep-alive times
 SWEEP_SECONDS = 0.1
+CROWD = 128  # requests in flight
+NAP_SECONDS = 0.001
 
 
 class Exchange:
@@ -61,6 +63,10 @@ class Client:
         """Handle whatever is ready, waiting up to `patience` seconds for something to be."""
         # Whatever this turn reads came after the previous turn began, or that turn would have read it.
         self._quiet, self._looked = self._looked, time.monotonic()
+        if patience and self.in_flight >= CROWD and self.kernel_stamps:
+            # The stamps keep the time, so there is no need to be woken for each token, at both ends' expense.
+            time.sleep(min(patience, NAP_SECONDS))
+            patience = 0
         events = self._poller.poll(patience, len(self._links) + 1)
         before, wall, now = time.monotonic(), time.time(), time.monotonic()
         if now - before < 50e-6:
