@@ -1,7 +1,7 @@
 """Charts as inline SVG, styled by the page. They stay legible in black and white."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
@@ -12,7 +12,7 @@ from .scales import Axis, Scale, scale_of
 
 __all__ = ["FULL", "HALF", "THIRD", "Axis", "Band", "Line", "Rule", "chart"]
 
-FULL, HALF, THIRD = (680, 190), (332, 180), (216, 112)
+FULL, HALF, THIRD = (680, 170), (332, 165), (216, 112)
 """Sizes that fill a row of the page alone, in twos and in threes."""
 MOST_POINTS = 1200
 Tone = Literal["main", "other", "third", "fourth", "bad"]
@@ -92,9 +92,19 @@ def chart(
     ys = scale_of(y, up, max(height // 36, 3))
     frame = _Frame(xs, ys, 10 + 6 * max(len(label) for _, label in ys.ticks), width - 14, 18, height - 30)
     drawn = [_drawn(line, line.tone or _TONES[index % len(_TONES)], frame) for index, line in enumerate(lines)]
+    styled = list(_styled(rules))
     return render(
-        "chart.html", title=title, width=width, height=height, frame=frame, lines=drawn, rules=rules, bands=bands
+        "chart.html", title=title, width=width, height=height, frame=frame, lines=drawn, rules=styled, bands=bands
     )
+
+
+def _styled(rules: Sequence[Rule]) -> Iterator[tuple[Rule, str]]:
+    """Limits that run the same way differ in their dashes. One with no label is the other end of the one before."""
+    seen = {False: 0, True: 0}
+    for rule in rules:
+        seen[rule.vertical] += rule.limit and bool(rule.label)
+        nth = seen[rule.vertical]
+        yield rule, "mark" if not rule.limit else "limit" if nth < 2 else "limit second" if nth == 2 else "limit later"
 
 
 def _drawn(line: Line, tone: Tone, frame: _Frame) -> dict[str, str]:

@@ -6,7 +6,6 @@ from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass
 
-from ..language.text import listed
 from ..run.record import CaseResult
 from ..verdict.rule import WORST_FIRST
 
@@ -70,7 +69,7 @@ def host_ranges(hosts: Iterable[str], most: int = 4) -> str:
         else f"{stem}[{first:0{width}}-{last:0{width}}]"
         for stem, width, first, last in runs
     ]
-    return listed(names) if len(names) <= most else f"{', '.join(names[:most])}, … ({len(numbered):,} hosts)"
+    return ", ".join(names) if len(names) <= most else f"{', '.join(names[:most])}, … ({len(numbered):,} hosts)"
 
 
 def show_margin(margin: float | None) -> str:

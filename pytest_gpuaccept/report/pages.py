@@ -1,11 +1,12 @@
 """Fills the templates. Whatever is put into one is escaped."""
 
+import re
 from datetime import UTC, datetime
 from functools import cache
 from typing import Any
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
-from markupsafe import Markup
+from markupsafe import Markup, escape
 
 from .. import __version__
 from ..language.text import counted
@@ -25,6 +26,11 @@ def _css_string(text: str) -> Markup:
     return Markup('"' + "".join(each if each.isalnum() else f"\\{ord(each):06x}" for each in text) + '"')
 
 
+def _with_code(text: str) -> Markup:
+    """For the product's own docstrings, which mark a key with backticks."""
+    return Markup(re.sub("`([^`]+)`", r"<code>\1</code>", str(escape(text))))
+
+
 @cache
 def _environment() -> Environment:
     environment = Environment(
@@ -35,6 +41,6 @@ def _environment() -> Environment:
         lstrip_blocks=True,
         auto_reload=False,
     )
-    environment.filters.update(utc=utc, counted=counted, css_string=_css_string)
+    environment.filters.update(utc=utc, counted=counted, css_string=_css_string, with_code=_with_code)
     environment.globals.update(version=__version__)
     return environment

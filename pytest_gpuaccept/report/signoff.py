@@ -1,19 +1,107 @@
 """signoff.html: static and self-contained."""
 
-from jinja2 import Environment, PackageLoader, StrictUndefined
+import hashlib
+from collections import defaultdict
+from dataclasses import dataclass
 
+from ..contract.schema import Gate
 from ..evidence.files import write_whole
 from ..run.assessment import Assessment
-from ..run.record import Results
+from ..run.plan import Case
+from ..run.record import CaseResult, Results
 from ..verdict.rule import RULE
-from .folding import fold, show_margin
+from . import fleet, terms, wording
+from .attempts import COUNTING_RULE, Attempt, Run, Standing
+from .cautions import cautions, clauses_named
+from .clauses import ClauseSheet
+from .dossier import Dossier
+from .folding import badness, fold, show_margin
+from .pages import render
+
+
+@dataclass(frozen=True)
+class GateSheet:
+    gate: Gate | None  # None for clauses of no gate
+    sheets: list[ClauseSheet]
+    cases: list[CaseResult]
+    decision: str
 
 
 def write_signoff(assessment: Assessment, results: Results) -> None:
-    environment = Environment(loader=PackageLoader(__package__), autoescape=True, undefined=StrictUndefined)
-    contract, rows = assessment.plan.contract, fold(results.cases)
-    clauses = [(clause.keys, [row for row in rows if row.worst.clause == clause.id]) for clause in contract.clauses]
-    page = environment.get_template("signoff.html").render(
-        contract=contract, results=results, clauses=clauses, rule=RULE, margin=show_margin
+    """One run's own page. It is sealed with the run, so it can name the hash of the results but not of the seal."""
+    run = Run(1, assessment, results, hashlib.sha256(results.as_file()).hexdigest())
+    write_whole(assessment.folder.path / "signoff.html", signoff_page(Dossier([run])))
+
+
+def signoff_page(dossier: Dossier) -> str:
+    contract, hardware = dossier.contract, fleet.identity(dossier)
+    planned: dict[Run, dict[str, Case]] = {}
+    sheets = [ClauseSheet(dossier, clause, planned) for clause in contract.clauses if clause.id in dossier.by_clause]
+    kind = "Periodic re-test" if dossier.periodic else "Acceptance sign-off"
+    guaranteed = [case for case in dossier.cases if case.guaranteed]
+    return render(
+        "signoff.html",
+        kind=kind,
+        title=contract.title,
+        footer=f"{kind}: {dossier.headline}. Contract SHA-256 {contract.sha256[:16]}…",
+        dossier=dossier,
+        contract=contract,
+        guaranteed=guaranteed,
+        failures=fold(case for case in guaranteed if case.verdict == "fail" and case.id not in dossier.waived),
+        cautions=cautions(dossier, hardware),
+        gates=_by_gate(dossier, sheets),
+        sheets=sheets,
+        unproven=_unproven(dossier),
+        retests=_retests(dossier),
+        worst_attempts=_worst_attempts,
+        methods_digests=dict.fromkeys(terms.methods_digest(run.record.methods) for run in dossier.runs),
+        host_map=fleet.host_map(dossier),
+        stragglers=fleet.stragglers(dossier),
+        hardware=hardware,
+        measured_in=lambda cases: _measured_in(dossier, cases),
+        rules=[RULE, COUNTING_RULE],
+        wording=wording,
+        terms=terms,
+        margin=show_margin,
+        clauses_named=clauses_named,
     )
-    write_whole(assessment.folder.path / "signoff.html", page)
+
+
+def _by_gate(dossier: Dossier, sheets: list[ClauseSheet]) -> list[GateSheet]:
+    gates = []
+    for gate in (*dossier.contract.gates, None):
+        if own := [sheet for sheet in sheets if sheet.clause.keys.gate == (gate and gate.id)]:
+            cases = [case for sheet in own for case in sheet.cases]
+            gates.append(GateSheet(gate, own, cases, dossier.decision_on(cases)))
+    return gates
+
+
+def _measured_in(dossier: Dossier, cases: list[CaseResult]) -> str:
+    attempts = {(each.run, each.result.measured_at): each for each in (dossier.standings[c.id].counted for c in cases)}
+    return wording.period(each.at for each in attempts.values() if each.result.verdict != "not_run")
+
+
+def _unproven(dossier: Dossier) -> list[list[CaseResult]]:
+    """By cause, worst first: a dead host is one line however many clauses it has."""
+    causes = defaultdict(list)
+    for case in sorted((case for case in dossier.cases if case.verdict not in ("pass", "fail")), key=badness):
+        judged = case.verdict == "inconclusive"
+        # A message that names its host is the same cause on every host.
+        cause = (case.clause, wording.limit_name(case)) if judged else case.reason.replace(case.host, "")
+        causes[case.verdict, case.guaranteed, cause].append(case)
+    return sorted(causes.values(), key=lambda cases: not cases[0].guaranteed)
+
+
+def _retests(dossier: Dossier) -> list[list[Standing]]:
+    """Cases tried more than once, with hosts of one history folded. Those that always passed come last."""
+    histories = defaultdict(list)
+    for each in dossier.standings.values():
+        if len(each.attempts) > 1:
+            history = tuple((attempt.run, attempt.result.verdict) for attempt in each.attempts)
+            histories[each.result.clause, wording.limit_name(each.result), history].append(each)
+    return sorted(histories.values(), key=lambda alike: all(a.result.verdict == "pass" for a in alike[0].attempts))
+
+
+def _worst_attempts(alike: list[Standing]) -> list[Attempt]:
+    same_run = zip(*(each.attempts for each in alike), strict=True)
+    return [min(attempts, key=lambda attempt: badness(attempt.result)) for attempts in same_run]

@@ -1,0 +1,74 @@
+"""Every attempt at each case over several runs, and the one that counts."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass
+from datetime import datetime
+
+from ..run.assessment import Assessment
+from ..run.record import CaseResult, Results, RunRecord
+
+COUNTING_RULE = (
+    "Where a case was tried in several runs, the latest attempt counts, whether it is better or worse, except that a "
+    "failure stands until a later attempt passes. The joined sign-off shows every attempt."
+)
+
+
+@dataclass(frozen=True, eq=False)
+class Run:
+    number: int  # from 1, in the order in which they began
+    assessment: Assessment
+    results: Results
+    digest: str = ""  # the SHA-256 of its SHA256SUMS
+    remarks: Sequence[str] = ()  # what verifying it could not confirm, or found worth telling
+
+    @property
+    def record(self) -> RunRecord:
+        return self.assessment.record
+
+
+@dataclass(frozen=True, slots=True)
+class Attempt:
+    run: Run
+    result: CaseResult
+
+    @property
+    def at(self) -> datetime:
+        """A host's clock may be years out, so its word is taken only within the controller's times."""
+        record, told = self.run.record, self.result.measured_at
+        ended = record.ended or record.started
+        return min(max(told or ended, record.started), ended)
+
+
+@dataclass(frozen=True, slots=True)
+class Standing:
+    attempts: list[Attempt]  # oldest first; empty for a case that never ran
+    counted: Attempt
+
+    @property
+    def result(self) -> CaseResult:
+        return self.counted.result
+
+    @property
+    def passed_on_retest(self) -> bool:
+        return self.result.verdict == "pass" and any(each.result.verdict != "pass" for each in self.attempts)
+
+
+def standings(runs: Sequence[Run]) -> dict[str, Standing]:
+    """By case id. A host that a later hosts file leaves out keeps its cases, so that its failures stay."""
+    listed: dict[str, list[Attempt]] = defaultdict(list)
+    for run in reversed(runs):
+        for result in run.results.cases:
+            listed[result.id].insert(0, Attempt(run, result))
+    return {key: _standing(entries) for key, entries in listed.items()}
+
+
+def _standing(entries: list[Attempt]) -> Standing:
+    attempts = [each for each in entries if each.result.verdict != "not_run"]
+    if not attempts:
+        explained = [each for each in entries if each.result.reason != "deselected"]
+        return Standing([], (explained or entries)[-1])
+    if len(attempts) > 1:
+        attempts.sort(key=lambda each: each.at)
+    settled = [each for each in attempts if each.result.verdict in ("pass", "fail")]
+    return Standing(attempts, settled[-1] if settled and settled[-1].result.verdict == "fail" else attempts[-1])

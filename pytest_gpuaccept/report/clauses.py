@@ -1,0 +1,147 @@
+"""One clause on the sign-off page: its results, folded, and its charts."""
+
+from collections import defaultdict
+from dataclasses import dataclass, field
+
+from markupsafe import Markup
+
+from ..contract.model import Clause
+from ..errors import GpuacceptError
+from ..language.limits import Range
+from ..language.text import one_line
+from ..language.units import show
+from ..run.plan import Case
+from ..run.record import CaseResult
+from .activity import timelines, utilization_charts
+from .attempts import Run
+from .dossier import Dossier
+from .figures import Plot, Sampled, across_hosts, against_variants, drawn, sample_plots
+from .folding import Row, badness, fold
+from .waivers import Waiver
+from .wording import reason_of
+
+
+@dataclass(frozen=True)
+class Entry:
+    """A line of a clause's table."""
+
+    row: Row
+    first: bool  # of its limit
+    promised: tuple[str, str]  # as written, and what its arithmetic and tolerance come to
+    run: Run
+    waiver: Waiver | None
+    arms: tuple[str, str, str] | None  # measured, baseline and the difference
+
+    @property
+    def remark(self) -> str:
+        """The sentence of a plain pass says no more than the figures do."""
+        case = self.row.worst
+        plain_pass = case.verdict == "pass" and "; " not in case.reason.replace(case.limit, "")
+        return "" if plain_pass else reason_of(case)
+
+
+@dataclass
+class Pictures:
+    charts: list[Markup] = field(default_factory=list)
+    timelines: list[Markup] = field(default_factory=list)
+    utilization: list[Markup] = field(default_factory=list)
+    utilization_of: str = ""
+    trouble: str = ""
+
+
+class ClauseSheet:
+    def __init__(self, dossier: Dossier, clause: Clause, planned: dict[Run, dict[str, Case]]) -> None:
+        self._dossier, self._planned = dossier, planned
+        self.cases = dossier.by_clause[clause.id]
+        self._rows = fold(self.cases)
+        self.worst = min(self.cases, key=lambda case: (case.id in dossier.waived, badness(case)))
+        self.clause = self._case(self.worst).clause  # with the method of the run that counts
+        self.decision = dossier.decision_on(self.cases)
+
+    @property
+    def sources(self) -> dict[int, list[str]]:
+        """The folders of its evidence, by the number of their run."""
+        folders: dict[int, dict[str, None]] = defaultdict(dict)
+        for case in self.cases:
+            if case.evidence:
+                folders[self._run(case).number][case.evidence.removesuffix(f"/{case.host}")] = None
+        return {number: list(folders[number]) for number in sorted(folders)}
+
+    def entries(self) -> list[Entry]:
+        entries, seen = [], set()
+        for row in self._rows:
+            by_waiver = defaultdict(list)
+            for case in row.cases:
+                by_waiver[self._dossier.waived.get(case.id)].append(case)
+            for waiver, cases in sorted(by_waiver.items(), key=lambda item: item[0] is not None):
+                worst, first = cases[0], row.metric not in seen
+                limit = self._case(worst).requirement.limit
+                promised = (limit.text, limit.worked_out) if isinstance(limit, Range) else (str(limit), "")
+                entries.append(Entry(Row(cases), first, promised, self._run(worst), waiver, self._arms(worst)))
+                seen.add(row.metric)
+        return entries
+
+    def pictures(self) -> Pictures:
+        try:
+            return self._pictures()
+        except (GpuacceptError, ValueError, LookupError, TypeError, ArithmeticError) as error:
+            # Samples come from hosts. The verdicts do not depend on a chart, and the run has yet to be sealed.
+            return Pictures(trouble=one_line(repr(error)))
+
+    def _pictures(self) -> Pictures:
+        limits: dict[str, list[CaseResult]] = defaultdict(list)
+        for row in self._rows:
+            limits[row.metric] += row.cases
+        by_metric: dict[str, list[tuple[Case, CaseResult]]] = defaultdict(list)
+        for results in limits.values():
+            worst = min(results, key=_unmeasured_last)
+            by_metric[worst.metric].append((self._case(worst), worst))
+        plots: list[Plot] = []
+        worst_of_each = []
+        for variants in by_metric.values():
+            case, result = min(variants, key=lambda each: _unmeasured_last(each[1]))
+            if result.value is not None and case.requirement.metric.dimension.numeric:
+                plots += against_variants(variants) if case.terms.variant else ()
+                plots += across_hosts(case, limits[Row([result]).metric])
+                worst_of_each.append(result)
+        sampled = self._sampled(sorted(worst_of_each, key=badness))
+        pictures = Pictures(
+            charts=drawn([plot for each in sampled for plot in sample_plots(each)] + plots),
+            timelines=[figure for each in sampled for figure in timelines(each)],
+        )
+        # It answers "why was it slow?", which is always asked of a model server.
+        if sampled and (any(row.worst.verdict != "pass" for row in self._rows) or self.worst.measure == "inference"):
+            pictures.utilization, pictures.utilization_of = utilization_charts(sampled[0]), sampled[0].where
+        return pictures
+
+    def _sampled(self, worst_first: list[CaseResult]) -> list[Sampled]:
+        """The worst host of each limit that was not passed, or else of the tightest. A soak shows every limit's."""
+        terms = self.clause.variants[0]
+        is_soak = bool(terms.measure.repeated(terms.method))
+        chosen = [each for each in worst_first if is_soak or each.verdict != "pass"] or worst_first[:1]
+        sampled = []
+        for run, host, variant in dict.fromkeys((self._run(each), each.host, str(each.variant)) for each in chosen):
+            own = [each for each in self.cases if each.host == host and str(each.variant) == variant]
+            limits = [(self._case(each), each) for each in own if self._run(each) is run and each.value is not None]
+            sampled.append(Sampled(run.assessment, limits))
+        return sampled
+
+    def _run(self, result: CaseResult) -> Run:
+        return self._dossier.standings[result.id].counted.run
+
+    def _case(self, result: CaseResult) -> Case:
+        run = self._run(result)
+        if run not in self._planned:
+            self._planned[run] = {case.key: case for case in run.assessment.plan.cases}
+        return self._planned[run][result.id]
+
+    def _arms(self, result: CaseResult) -> tuple[str, str, str] | None:
+        if result.measured is None or result.baseline is None:
+            return None
+        dimension, gap = self._case(result).requirement.metric.dimension, result.measured - result.baseline
+        main, baseline, difference = (show(each, dimension) for each in (result.measured, result.baseline, abs(gap)))
+        return main, baseline, f"{difference} {'higher' if gap > 0 else 'lower'}" if gap else "no difference"
+
+
+def _unmeasured_last(result: CaseResult) -> tuple[bool, tuple[int, float]]:
+    return result.value is None, badness(result)

@@ -1,0 +1,66 @@
+"""signoff.csv: a row for every attempt at every case."""
+
+import csv
+import io
+import math
+from typing import Any
+
+from .attempts import Attempt
+from .dossier import Dossier
+
+_FORMULA_SIGNS = ("=", "+", "-", "@", "\t", "\r", "＝", "＋", "－", "＠")
+
+
+def as_csv(dossier: Dossier) -> bytes:
+    """With a byte-order mark, without which Excel does not read it as UTF-8."""
+    rows = [
+        _row(dossier, attempt, attempt is standing.counted)
+        for clause in dossier.contract.clauses
+        for standing in (dossier.standings[case.id] for case in dossier.by_clause[clause.id])
+        for attempt in standing.attempts or [standing.counted]
+    ]
+    text = io.StringIO()
+    writer = csv.writer(text)
+    writer.writerow(rows[0])
+    writer.writerows(map(_cell, row.values()) for row in rows)
+    return text.getvalue().encode("utf-8-sig", errors="replace")
+
+
+def _row(dossier: Dossier, attempt: Attempt, counts: bool) -> dict[str, Any]:
+    case = attempt.result
+    waiver = dossier.waived.get(case.id) if counts else None
+    return {
+        "case": case.id,
+        "gate": case.gate,
+        "clause": case.clause,
+        "title": dossier.contract.by_id[case.clause].keys.title,
+        "metric": case.metric,
+        "variant": ", ".join(f"{key}={value}" for key, value in case.variant.items()),
+        "host": case.host,
+        "force": case.force,
+        "promised": case.limit,
+        "measured": case.shown,
+        "verdict": case.verdict,
+        "counts": "yes" if counts else "no",
+        "reason": case.reason,
+        "value": case.value,
+        "low": case.low,
+        "high": case.high,
+        "unit": case.unit,
+        "margin": case.margin,
+        "main_arm": case.measured,
+        "baseline_arm": case.baseline,
+        "behind_group": case.behind,
+        "measured_at": case.measured_at and f"{case.measured_at:%Y-%m-%dT%H:%M:%SZ}",
+        "run": attempt.run.record.id,
+        "evidence": case.evidence,
+        "waived_by": waiver and waiver.keys.name,
+        "waiver_reason": waiver and waiver.keys.reason,
+        "waiver_expires": waiver and waiver.keys.expires,
+    }
+
+
+def _cell(value: Any) -> Any:
+    if isinstance(value, str) and value.lstrip(" ").startswith(_FORMULA_SIGNS):
+        return f"'{value}"  # a spreadsheet would run it
+    return None if isinstance(value, float) and not math.isfinite(value) else value
