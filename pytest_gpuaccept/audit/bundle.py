@@ -17,7 +17,7 @@ from ..run.manifest import MANIFEST, SIGNATURES, names_in
 from ..run.plan import Case, Measurement
 from ..run.record import Results
 from .leaks import Detector
-from .repeat import script
+from .repeat import scripts_for
 from .signatures import NAMESPACE
 from .verify import verified
 
@@ -111,20 +111,23 @@ def _scripts(assessment: Assessment) -> tuple[dict[str, str], list[str]]:
             failed[case.measurement, case.host].append(case)
     scripts: dict[str, str] = {}
     lines = []
-    for (measurement, _), cases in failed.items():
+    for number, ((measurement, _), cases) in enumerate(failed.items(), 1):
         for result in map(assessment.result, cases):
             lines.append(f"  Clause {result.clause}, {result.metric} on {result.host}: {result.reason}")
         for host in cases[0].hosts:
-            name = f"repeat/{len(scripts) + 1:02}-clause-{_file_name(measurement.id)}-{_file_name(host)}.sh"
-            scripts[name] = script(assessment, cases, host)
-            lines.append(f"    {name}")
+            found = scripts_for(assessment, cases, host)
+            for job, text in found.items():
+                stem = f"{number:02}-clause-{measurement.id}-{host}{f'-{job}' if len(found) > 1 else ''}"
+                name = f"repeat/{_file_name(stem)}.sh"
+                scripts[name] = text
+                lines.append(f"    {name}")
     return scripts, lines
 
 
 def _readme(results: Results, run: str, failures: list[str], signature: str | None) -> str:
     heading = (
-        "These limits were missed. Under each is a script with the commands that measured it; read it, then run or\n"
-        "paste it on that host. It needs only the tools that it names."
+        "These limits were missed. Under each are scripts with the commands that measured it. Read one, then run or\n"
+        "paste it on the host that it names. It needs only the tools that it calls."
     )
     unproven = sum(case.verdict not in ("pass", "fail") for case in results.cases)
     lines = [heading, *failures] if failures else ["No limit was shown to be missed."]

@@ -1,6 +1,7 @@
 """Holds run.json to the contract and the evidence. Whoever forges it can recompute SHA256SUMS too."""
 
 import json
+import re
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
@@ -19,21 +20,20 @@ from ..run.assessment import Assessment
 from ..run.plan import Measurement
 
 CLOCK_SLACK_SECONDS = 86400  # hosts keep their own time
+NOT_REACHED = "the run ended before this was measured"
+_ROUND = re.compile(r"(evidence/[^/]+/[^/]+/(?:main|baseline)-\d+(?:\.[^/]+)?)/job\.json")
 
 
 @dataclass(frozen=True)
 class _Filed:
-    """One of the plan's rounds, as it was recorded."""
+    """One of the plan's rounds, or a job that served it, as it was recorded."""
 
+    place: str
     measurement: Measurement
     host: str
     planned: PlannedRound
     record: dict[str, Any]
     borrowed: bool
-
-    @property
-    def place(self) -> str:
-        return f"evidence/{self.measurement.id}/{self.host}/{self.planned.name}"
 
 
 def method_changes(before: Methods, after: Methods) -> Iterator[tuple[str, str, Any, Any]]:
@@ -71,6 +71,9 @@ class Crosscheck:
         """What may be genuine, though nothing here confirms it."""
         for sentence in (sentence for sentence, in_evidence in self._other_defaults if not in_evidence):
             yield f"{sentence}; if that was agreed, give --contract, with its .methods.json beside it"
+        if self._record.finished:
+            for case in (case for case in self._plan.cases if self._assessment.result(case).reason == NOT_REACHED):
+                yield f"run.json says that the run is finished, but {case.key} has no evidence, and no reason for it"
         began, ended = self._record.started.timestamp(), (self._record.ended or self._record.started).timestamp()
         times = [each.record["started"] for each in self._filed if "host" in each.record and not each.borrowed]
         if times and not any(began - CLOCK_SLACK_SECONDS < time < ended + CLOCK_SLACK_SECONDS for time in times):
@@ -89,15 +92,25 @@ class Crosscheck:
                 yield f"the run deselected {counted(len(failing), 'case')} that its evidence fails: {listed(failing)}"
 
     @cached_property
+    def _places(self) -> list[str]:
+        """The folders of all rounds in the evidence, planned or not."""
+        return [match[1] for name in self._hashes if (match := _ROUND.fullmatch(name))]
+
+    @cached_property
     def _filed(self) -> list[_Filed]:
-        filed = []
-        for measurement in self._plan.measurements:
-            rounds = measurement.terms.rounds
-            for host in measurement.hosts:
-                shelf = f"evidence/{measurement.id}/{host}"
-                for planned in (each for each in rounds if f"{shelf}/{each.name}/{RECORD}" in self._hashes):
-                    record = read_json(self._assessment.folder.path / shelf / planned.name / RECORD, {})
-                    filed.append(_Filed(measurement, host, planned, record, f"{shelf}/borrowed.json" in self._hashes))
+        folder, filed = self._assessment.folder, []
+        shelves = {
+            folder.shelf(measurement.id, host, borrowed).folder: (measurement, host, borrowed)
+            for measurement in self._plan.measurements
+            for host in measurement.hosts
+            for borrowed in (False, True)
+        }
+        for place in self._places:
+            path = folder.path / place
+            if path.parent in shelves:
+                measurement, host, borrowed = shelves[path.parent]
+                for planned in (each for each in measurement.terms.rounds if each.name == path.name.partition(".")[0]):
+                    filed.append(_Filed(place, measurement, host, planned, read_json(path / RECORD, {}), borrowed))
         return filed
 
     @cached_property
@@ -115,34 +128,25 @@ class Crosscheck:
 
     def _unaccounted(self) -> Iterator[str]:
         """A host, a repeat or a case that was struck from run.json leaves its evidence behind."""
-        planned = {f"{each.place}/{RECORD}" for each in self._filed}
-        for name in self._hashes:
-            parts = name.split("/")
-            arm, _, number = parts[3].partition("-") if len(parts) == 5 and parts[4] == RECORD else ("", "", "")
-            if arm in ("main", "baseline") and number.isdigit() and name not in planned:
-                yield f"{name.removesuffix('/' + RECORD)} is of a host, clause or repeat that run.json leaves out"
+        for place in sorted(set(self._places) - {each.place for each in self._filed}):
+            yield f"{place} is of a host, clause or repeat that run.json leaves out"
         chosen = [case for case in self._plan.cases if self._assessment.is_selected(case)]
         wanted = {(case.measurement, host) for case in chosen for host in case.hosts}
-        sources = {
-            self._plan.measurement_of[source]
-            for clause, terms in {(case.clause, case.terms) for case in chosen}
-            for other in (clause.baseline_clause or "", *terms.measure.sources(terms.method))
-            for source in self._plan.contract.terms(other)
-        }
         for each in self._filed:
-            if (each.measurement, each.host) not in wanted and each.measurement not in sources:
+            if not each.borrowed and (each.measurement, each.host) not in wanted:
                 yield f"{each.place} was measured, but run.json says that no case of it was selected"
 
     def _other_methods(self) -> Iterator[str]:
         for each in self._filed:
             method, args = json.loads(each.planned.method.model_dump_json()), each.record.get("args", {})
             if differing := [key for key in method if key in args and args[key] != method[key]]:
-                expected = self._job_args(each)
+                stated = {key: value for key, value in method.items() if value is not None}
+                expected = self._job_args(each) or stated
                 for key in (key for key in differing if key in expected and args[key] != expected[key]):
                     yield f"{each.place} was measured with `{key}` as {args[key]!r}, not the method's {method[key]!r}"
 
     def _job_args(self, filed: _Filed) -> dict[str, Any]:
-        """A measure may hand a key to its job in another form. Where it needs a host to do so, nothing is known."""
+        """A measure may hand a key to its job in another form. Empty where the job cannot be worked out offline."""
         context = replace(self._plan.context(filed.measurement.clause, filed.host), hosts=filed.measurement.hosts)
         try:
             return dict(json.loads(json.dumps(filed.measurement.terms.measure.job(filed.planned.method, context).args)))

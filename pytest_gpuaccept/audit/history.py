@@ -1,8 +1,8 @@
 """Where each case stands after all the runs so far."""
 
 from dataclasses import dataclass
-from datetime import date
-from typing import Literal
+from datetime import date, timedelta
+from typing import Literal, get_args
 
 from ..language.limits import Range
 from .amendments import method_changes
@@ -10,9 +10,10 @@ from .claims import claims_in
 from .drift import Drift, drift_in
 from .timeline import Run, Timeline, Track
 
-State = Literal["breach", "unproven", "drift", "target missed", "deferred", "holds", "not run"]
-STATES: tuple[State, ...] = ("breach", "unproven", "drift", "target missed", "deferred", "holds", "not run")
+State = Literal["breach", "unproven", "drift", "target missed", "deferred", "holds", "not re-tested", "not run"]
+STATES: tuple[State, ...] = get_args(State)
 LONGEST_DEFERRAL = 7  # runs in a row; after that, nothing shows that the clause still holds
+OLDEST_PASS = timedelta(days=35)  # before the latest run; monthly re-tests are within it
 
 
 @dataclass(frozen=True)
@@ -63,7 +64,9 @@ class History:
             return Standing(track, "drift" if drift else "deferred", track.runs[last + 1], decided, drift)
         fresh, previous = decided is self.latest, _last_decided(track, last)
         recovered = fresh and guaranteed and previous >= 0 and verdicts[previous] == "fail"
-        return Standing(track, "drift" if drift else "holds", None, decided, drift, recovered, fresh and is_new)
+        stale = self.latest.started - track.runs[last].started > OLDEST_PASS
+        state: State = "not re-tested" if stale else "drift" if drift else "holds"
+        return Standing(track, state, None, decided, drift, recovered, fresh and is_new)
 
     def _drift(self, track: Track) -> tuple[Drift | None, bool]:
         """Only figures that compare: by one method, and with no possible bias."""

@@ -1,5 +1,6 @@
 """A failed clause's recorded commands as shell text, so that it can be repeated without this product."""
 
+import math
 import re
 import shlex
 import textwrap
@@ -16,65 +17,80 @@ from ..run.plan import Case
 _SCRATCH = re.compile(r"/\.gpuaccept-\d+-[0-9a-f]{16}")
 _LINKED_SCRATCH = "--directory=volume"  # how fio is given an awkward path
 _VARIABLE = re.compile(r"[A-Za-z_]\w*", re.ASCII)
+_OWN_LOAD = "This load is gpuaccept's own, so there is no outside command to paste; the method above describes it."
 WIDTH = 110
+LEEWAY_SECONDS = 60  # to start the other end
 
 
-def script(assessment: Assessment, cases: list[Case], host: str) -> str:
-    """`cases` failed on one measurement. All that a host or a user wrote is quoted, or stands in a comment."""
-    case = cases[0]
-    terms, lines = case.terms, ["#!/bin/sh"]
-    for each in cases:
-        result = assessment.result(each)
+def scripts_for(assessment: Assessment, cases: list[Case], host: str) -> dict[str, str]:
+    """One for each job of the first repeat, by its folder's name; later repeats reuse what the first prepared.
+
+    `cases` failed on one measurement. All that a host or a user wrote is quoted, or stands in a comment.
+    """
+    case, heading, scripts = cases[0], _heading(assessment, cases), {}
+    shelf = assessment.folder.shelf(case.measurement.id, host).folder
+    for planned in case.terms.rounds[: 2 if case.terms.baseline else 1]:
+        jobs = {each.name: Round.at(each) for each in sorted(shelf.glob(f"{planned.name}.*")) if each.is_dir()}
+        jobs = {name: job for name, job in {planned.name: Round.at(shelf / planned.name), **jobs}.items() if job.steps}
+        for name, job in jobs.items():
+            machine = job.record.get("host", {}).get("hostname", host)
+            order = " Start it before the script of the same name without .server." if name.endswith(".server") else ""
+            where = f"This ran on {machine}; its output is in evidence/{case.measurement.id}/{host}/{name}.{order}"
+            scripts[name] = [*heading, *_comment(where), *_block(job, name)]
+        if not jobs:
+            scripts[planned.name] = [*heading, *_comment(_OWN_LOAD)]
+    return {name: "\n".join(lines) + "\n" for name, lines in scripts.items()}
+
+
+def _heading(assessment: Assessment, cases: list[Case]) -> list[str]:
+    case, lines = cases[0], ["#!/bin/sh"]
+    for result in map(assessment.result, cases):
         lines += _comment(f"Clause {result.clause}, {result.metric} on {result.host}: {result.reason}")
-    lines += ["#", *_comment(f"Method: {procedure(terms.measure)}")]
-    lines += _comment("; ".join(f"{key.name}: {key.value}" for key in keys_of(terms.method) if key.value))
+    lines += ["#", *_comment(f"Method: {procedure(case.terms.measure)}")]
+    lines += _comment("; ".join(f"{key.name}: {key.value}" for key in keys_of(case.terms.method) if key.value))
     if case.clause.total:
         lines += _comment("The limit is on the sum of all hosts, so start their scripts at the same time.")
     if case.clause.keys.after:
         lines += _comment(f"It was measured after the event '{case.clause.keys.after}'.")
-    if disruption := next((each.disruption for each in assessment.plan.footprints(case.measurement)), ""):
+    if disruption := assessment.plan.footprints(case.measurement)[0].disruption:
         lines += _comment(f"Take care: {disruption}.")
-    shelf = assessment.folder.shelf(case.measurement.id, host)
-    # Later repeats reuse what the first prepared, so only the first stands alone.
-    for planned in terms.rounds[: 2 if terms.baseline else 1]:
-        for helper in sorted(shelf.folder.glob(f"{planned.name}.*/job.json")):
-            lines += ["", *_comment(f"On another machine ({helper.parent.suffix[1:]}), meanwhile:")]
-            lines += [f"#   {one_line(_command(step, ''), 4000)}" for step in Round.at(helper.parent).steps.values()]
-        place = f"evidence/{case.measurement.id}/{host}/{planned.name}"
-        lines += ["", *_comment(f"On {host}. What was printed then is in {place}."), *_block(shelf.round(planned.name))]
-    return "\n".join(lines) + "\n"
+    return [*lines, "#"]
 
 
-def _block(evidence: Round) -> Iterator[str]:
+def _block(evidence: Round, name: str) -> Iterator[str]:
     """A subshell, so that pasting it leaves the reader's own shell as it was."""
-    steps = evidence.record.get("steps", [])
-    if not steps:
-        yield from _comment("No outside program ran here: the figure comes from the method above.")
-        return
-    words = [word.rstrip("/") for step in steps for word in step["argv"]]
+    steps = evidence.record["steps"]
+    words = [str(word).rstrip("/") for step in steps for word in (*step["argv"], *step.get("env", {}).values())]
     volume = evidence.facts.get("mount", {}).get("path", "")
     yield from ("(", "export LC_ALL=C", 'cd "$(mktemp -d)" || exit; echo "Logs go to $PWD"')
     if volume and any(_SCRATCH.search(word) or word == _LINKED_SCRATCH for word in words):
         yield f"scratch=$(mktemp -d {shlex.quote(volume.rstrip('/') + '/.gpuaccept-repeat-XXXXXX')}) || exit"
-        yield "trap 'rm -rf \"$scratch\"' EXIT; trap exit INT TERM HUP"
+        yield "export scratch; trap 'rm -rf \"$scratch\"' EXIT; trap exit INT TERM HUP"
         yield from ['ln -s "$scratch" volume'] if _LINKED_SCRATCH in words else []
     alongside = False
     for step, following in zip(steps, [*steps[1:], None], strict=True):
+        command = _command(step, volume, name)
         overlaps = following and following["started"] < step["started"] + step.get("seconds", 0) - 0.05
-        if step.get("exit", -1) < 0:  # it ran until it was stopped, as a monitor does
-            yield f"# until the rest has ended: {one_line(_command(step, volume), 4000)}"
+        if PurePosixPath(step["argv"][0]).name.startswith("python"):
+            yield from _comment(f"{step['name']}: {_OWN_LOAD}")
+        elif step.get("exit", -1) < 0:
+            yield from _comment("This one ran until it was stopped.")
+            yield f"timeout {math.ceil(step.get('seconds', 0)) + LEEWAY_SECONDS} sh -c {shlex.quote(command)} &"
+            alongside = True
         else:
-            yield _command(step, volume) + (" &" if overlaps else "")
+            yield command + (" &" if overlaps else "")
             alongside = alongside or bool(overlaps)
     yield from ["wait", ")"] if alongside else [")"]
 
 
-def _command(step: dict[str, Any], volume: str) -> str:
+def _command(step: dict[str, Any], volume: str, round_name: str) -> str:
     """The program goes by its name alone, since the tenant may have had it in a folder of their own."""
     program, *arguments = step["argv"]
     name = PurePosixPath(program).name
     variables = [
-        f"{key}={_word(value, volume)}" for key, value in step.get("env", {}).items() if _VARIABLE.fullmatch(key)
+        f"{key}={'.' if value.endswith('/' + round_name) else _word(value, volume)}"  # the job's own folder is gone
+        for key, value in step.get("env", {}).items()
+        if _VARIABLE.fullmatch(key)
     ]
     command = " ".join([*variables, shlex.quote(name), *(_word(each, volume) for each in arguments)])
     return f"(cd && {command})" if name in ("bash", "sh") else command  # a tenant's command ran in the home folder

@@ -1,7 +1,7 @@
 """The token rate that a run measured, and the costs that its contract states."""
 
 import math
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import Any
 
 from ..contract.model import Clause
@@ -12,7 +12,7 @@ from ..measures.base import Terms
 from ..measures.costing import CostKeys
 from ..run.assessment import Assessment
 from ..run.plan import Case
-from ..verdict.reading import Finding, Reading, Unknown
+from ..verdict.reading import Finding, Reading
 
 _RATES = ("goodput", "output_throughput")
 
@@ -33,30 +33,24 @@ def throughput_in(assessment: Assessment, clause_id: str | None) -> Throughput:
     keys = clause.variants[0].method.model_dump(exclude_none=True)
     source = plan.contract.by_id[keys.get("throughput_from", clause.id)]
     name = keys.get("throughput", "goodput" if "ttft_limit" in keys else "output_throughput")
-    slowest, why = [], "it was not measured in this run"
+    slowest = []
     for terms in source.variants:
         hosts = {case.host: case for case in plan.cases if case.terms is terms}.values()
-        found = [(_finding(assessment, case, name), case) for case in hosts]
-        rates = [(rate, case) for rate, case in found if isinstance(rate, Reading)]
+        found = [(assessment.findings(case), case) for case in hosts]
+        rates = [(rate, each, case) for each, case in found if isinstance(rate := each.get(name), Reading)]
         slowest += [min(rates, key=lambda each: each[0].value)] if rates else []
-        why = next((rate.why for rate, _ in found if isinstance(rate, Unknown)), why)
     if not slowest:
-        raise GpuacceptError(f"clause {source.id} gives no {name}: {why}")
-    rate, case = max(slowest, key=lambda each: each[0].value)
+        why = next(assessment.result(case).reason for case in plan.cases if case.clause is clause)
+        raise GpuacceptError(f"clause {source.id} gives no {name} in this run ({why})")
+    rate, findings, case = max(slowest, key=lambda each: each[0].value)
     return Throughput(
         rate,
         _origin(name, case, len(plan.subjects(source))),
         {key: value for key, value in keys.items() if key in CostKeys.model_fields and clause is not source},
-        _largest(_finding(assessment, case, "output_tokens_mean")),
-        _largest(_finding(assessment, case, "gpu_wait")),
+        _largest(findings.get("output_tokens_mean", [])),
+        _largest(findings.get("gpu_wait", [])),
         _promised(case.terms, name),
     )
-
-
-def _finding(assessment: Assessment, case: Case, name: str) -> Finding:
-    """Of a metric that the clause need not put a limit on."""
-    metric = replace(case.requirement.metric, name=name)
-    return assessment.finding(replace(case, requirement=replace(case.requirement, metric=metric)))
 
 
 def _largest(finding: Finding) -> float | None:

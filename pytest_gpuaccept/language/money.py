@@ -27,9 +27,9 @@ _HOURS = {
 }
 _THINGS = {"gpu": "GPU", "card": "GPU", "server": "server", "host": "server", "node": "server"}
 _SIGNS = {"$": "USD", "€": "EUR", "£": "GBP", "₹": "INR"}
-_CURRENCY = r"[$€£₹]|(?!per|day|gpu)[a-z]{3}(?![a-z])"
+_CURRENCY = r"[$€£₹]|(?:(?!PER|DAY|GPU)[A-Z]{3}|(?i:usd|eur|gbp|chf|cny|jpy))(?![A-Za-z])"
 _NUMBER = r"\d[\d.,]*(?: \d{3}(?!\d)[\d.,]*)*"
-_AMOUNT = re.compile(rf"({_CURRENCY})? ?({_NUMBER}) ?({_CURRENCY})? ?(.*)", re.IGNORECASE | re.ASCII)
+_AMOUNT = re.compile(rf"({_CURRENCY})? ?({_NUMBER})([kK](?![A-Za-z]))? ?({_CURRENCY})? ?(.*)", re.ASCII)
 LONGEST = 80
 
 
@@ -67,8 +67,8 @@ def show_money(amount: float, currency: str) -> str:
 
 def currency_in(text: str) -> str | None:
     """That of a limit such as `at most 2.50 USD`."""
-    found = re.search(r"[$€£₹]|(?<![A-Za-z])[A-Z]{3}(?![A-Za-z])", text)
-    return _SIGNS.get(found[0], found[0]) if found else None
+    found = re.search(f"(?<![A-Za-z])(?:{_CURRENCY})", text)
+    return _SIGNS.get(found[0], found[0].upper()) if found else None
 
 
 def parse_amount(text: str) -> Amount:
@@ -83,13 +83,17 @@ def parse_price(text: str) -> Price:
     """Zero needs no currency, and has none."""
     if plain(text) == "0":
         return Price(0.0, "")
-    if energy := re.fullmatch(r"(.+?) (?:at|x|@) (.+)", plain(text)[:LONGEST], re.IGNORECASE):
+    if energy := re.fullmatch(r"(.+?) (?:at|x|@) (.+)", plain(text), re.IGNORECASE) if len(text) <= LONGEST else None:
         tariff, rest = _split(energy[2], "10 kW at 0.12 USD/kWh")
         if not re.fullmatch(r"(/|per |a ) ?kwh", rest):
             raise ValueError(f"{quoted(text)} is not a price of power; write it like '10 kW at 0.12 USD/kWh'")
         return Price(float(parse_quantity(energy[1], POWER).amount) / 1000 * tariff.amount, tariff.currency)
     amount, rest = _split(text, "20,000 USD/month")
-    words = [word for word in re.split(r"[ /]|(?<=[a-z])-", rest) if word not in ("", "per", "a", "an", "each", "over")]
+    words = [
+        word
+        for word in re.split(r"[ /]|(?<=[a-z])-", rest)
+        if word not in ("", "per", "a", "an", "each", "over", "for")
+    ]
     things = [_THINGS[word] for word in words if word in _THINGS]
     *count, unit = [word for word in words if word not in _THINGS] or [""]
     periods = float(parse_quantity(count[0], NUMBER).amount) if len(count) == 1 and count[0][0].isdigit() else None
@@ -103,10 +107,11 @@ def parse_price(text: str) -> Price:
 
 def _split(text: str, example: str) -> tuple[Amount, str]:
     match = _AMOUNT.fullmatch(plain(text)) if len(text) <= LONGEST else None
-    named = {_SIGNS.get(each, each.upper()) for each in (match[1], match[3]) if each} if match else set()
+    named = {_SIGNS.get(each, each.upper()) for each in (match[1], match[4]) if each} if match else set()
     if not match or len(named) != 1:
         raise ValueError(f"{quoted(text)} is not an amount in one currency; write it like '{example}'")
-    return Amount(float(parse_quantity(match[2], NUMBER).amount), named.pop()), match[4].lower()
+    amount = parse_quantity(match[2], NUMBER).amount * (1000 if match[3] else 1)
+    return Amount(float(amount), named.pop()), match[5].lower()
 
 
 def _read_by(parse: Callable[[str], object]) -> AfterValidator:

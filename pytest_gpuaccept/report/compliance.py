@@ -123,7 +123,7 @@ def headline(history: History) -> tuple[State, str]:
     counts = Counter(each.state for each in history.standings if each.track.case.terms.force == "guaranteed")
     words = {"breach": "in breach", "drift": "drifting", "holds": "holding"}
     tally = ", ".join(f"{counts[state]:,} {words.get(state, state)}" for state in STATES if counts[state])
-    order: tuple[State, ...] = ("breach", "unproven", "not run", "drift", "deferred", "holds")
+    order: tuple[State, ...] = ("breach", "unproven", "not run", "drift", "deferred", "holds", "not re-tested")
     worst: State = next((state for state in order if counts[state]), "unproven")
     return (
         "unproven" if worst == "not run" else worst,

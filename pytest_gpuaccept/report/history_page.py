@@ -17,7 +17,7 @@ from .pages import render
 
 MOST_MARKS = 12
 FEW_RUNS = 40
-_COLOURS = {"breach": "fail", "holds": "pass", "deferred": "not_run", "not run": "not_run", "unproven": "error"}
+_COLOURS = {"breach": "fail", "holds": "pass", "unproven": "error", "drift": "inconclusive"}
 
 
 def history_page(history: History) -> str:
@@ -35,7 +35,7 @@ def history_page(history: History) -> str:
         changes=changes,
         notes=notes_on(history),
         figures=[figure for alike in limits.values() if (figure := _figure(alike, changes))],
-        colour=lambda state: _COLOURS.get(state, "inconclusive"),
+        colour=lambda state: _COLOURS.get(state, "not_run"),
         credit_of=credit_of,
         deadline_of=deadline_of,
         host_ranges=host_ranges,
@@ -69,4 +69,7 @@ def _figure(groups: list[Group], changes: list[Change]) -> Markup | None:
     marked = list(dict.fromkeys(change.run.started.timestamp() for change in changes))[:MOST_MARKS]
     rules += [Rule("change", time, vertical=True, limit=False) for time in marked]
     up = Axis("x baseline", NUMBER) if limit.relative else Axis("", case.requirement.metric.dimension, limit.unit)
-    return chart(f"{case.clause.id} {groups[0].metric}", Axis(dates=True), up, lines, rules, size=HALF)
+    title = f"{case.clause.keys.title or 'Clause ' + case.clause.id}: {groups[0].metric}"
+    return chart(
+        f"{case.clause.id} {title}" if case.clause.keys.title else title, Axis(dates=True), up, lines, rules, size=HALF
+    )

@@ -28,7 +28,7 @@ def genuine():
         lease = Lease(Path(folder)).hosts("gpu-01", "gpu-02")
         lease.tool("rate", printing("120 was 300"))
         lease.tool("rate", printing("80 was 300"), "gpu-02")
-        volume = lease.volume / "data"
+        volume = lease.volume / "it's: $odd"
         volume.mkdir()
         io = {"path": str(volume), "working_set": "8 MiB", "queue_depth": 1, "duration": "1.2 s"}
         outcome = lease.measure(

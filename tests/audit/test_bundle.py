@@ -1,13 +1,14 @@
 import os
 import subprocess
 import zipfile
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
-from support import command
+from support import clause, command, wait_until
 
 from pytest_gpuaccept.audit.bundle import write_bundle
 from pytest_gpuaccept.audit.leaks import Detector
-from pytest_gpuaccept.audit.repeat import script
+from pytest_gpuaccept.audit.repeat import scripts_for
 from pytest_gpuaccept.audit.signatures import sign
 from pytest_gpuaccept.audit.verify import verify
 from pytest_gpuaccept.errors import GpuacceptError
@@ -41,7 +42,7 @@ def test_the_other_party_checks_a_bundle_as_its_readme_says(genuine, run, keys):
 
 def test_a_script_repeats_fio_and_leaves_the_volume_clean(genuine, run, tmp_path):
     assessment = Assessment.of(run)
-    done = pasted(script(assessment, assessment.plan.cases[-1:], "gpu-01"), tmp_path, tmp_path)
+    done = pasted(scripts_for(assessment, assessment.plan.cases[-1:], "gpu-01")["main-1"], tmp_path, tmp_path)
     assert (done.returncode, done.stderr) == (0, "")
     assert '"jobname" : "timed"' in done.stdout
     assert [list(each.iterdir()) for each in genuine.volume.iterdir()] == [[]]
@@ -91,3 +92,16 @@ def test_a_bundle_is_never_written_into_the_run_or_of_a_changed_one(run, tmp_pat
     (run.path / "id_ed25519").touch()
     with pytest.raises(GpuacceptError, match="id_ed25519 was added"):
         write_bundle(run, tmp_path / "b.zip", [])
+
+
+def test_a_network_clause_gets_a_script_for_each_end(lease, tmp_path):
+    lease.hosts("gpu-01", "store", entries={"store": {"address": "127.0.0.1"}})
+    method = {"peer": "store", "duration": "1.2 s", "streams": 1}
+    outcome = lease.measure(clause("1", "network.throughput", method, {"bandwidth": "1 PB/s"}, hosts="gpu-01"))
+    assessment = Assessment.of(RunFolder(outcome.folder))
+    assert not verify(assessment.folder).faults
+    ends = scripts_for(assessment, assessment.plan.cases, "gpu-01")
+    with ThreadPoolExecutor() as pool:
+        served = pool.submit(pasted, ends["main-1.server"].replace("iperf3 --", "timeout 30 iperf3 --"), "", tmp_path)
+        wait_until(lambda: '"sum_received"' in pasted(ends["main-1"], "", tmp_path).stdout)
+        assert served.result().returncode == 0

@@ -296,3 +296,11 @@ def test_a_webhook_is_tried_again(receiver):
     receiver.statuses = [503]
     webhook.post(receiver.url, {"n": 1})
     assert receiver.bodies == [{"n": 1}] * 2
+
+
+def test_a_pass_from_long_ago_is_not_shown_as_holding(days):
+    days.agree(command("2", "echo 1", "1", retest="no"))
+    days.day = date(2020, 1, 1)
+    days.run(120)
+    days.lease.pytest("--contract-periodic")
+    assert [each.state for each in days.history().standings][1] == "not re-tested"

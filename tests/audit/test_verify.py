@@ -119,6 +119,12 @@ def test_a_good_host_cannot_stand_in_for_a_bad_one(run):
     assert "copies of one round" in faults(run)
 
 
+def test_evidence_that_was_taken_out_is_not_confirmed(run):
+    shutil.rmtree(run.evidence / "1/gpu-02")
+    assert derive_again(run).verdict == "incomplete"
+    assert f"{FAILED} has no evidence" in verify(run).doubts[0]
+
+
 def test_a_redated_run_is_not_confirmed(run):
     run.edit("run.json", lambda record: record.update(started="2020-01-01T00:00:00Z", ended="2020-01-01T00:01:00Z"))
     derive_again(run)
