@@ -8,7 +8,7 @@ from ..measures.base import Terms
 from ..run.plan import NO_HOST, Measurement, Plan
 from .opening import Selection
 
-_COMMAND_KEYS = ("setup", "run")
+_COMMAND_KEYS = ("setup", "run", "save", "load", "start", "stop", "restore", "ready", "evict_command")
 
 
 @dataclass(frozen=True)
@@ -50,9 +50,6 @@ def _step(plan: Plan, measurement: Measurement, all_terms: list[Terms]) -> Step:
         written = max(written, moved)
     if terms.measure.name == "network.throughput":
         sent = max(sent, moved)
-    disruptions = [each.disruption for each in footprints if each.disruption]
-    if clause.keys.after:
-        disruptions.insert(0, f"it follows the event {clause.keys.after}")
     arms = [method for method in (terms.method, terms.baseline) if method]
     return Step(
         clause.keys.gate,
@@ -67,7 +64,7 @@ def _step(plan: Plan, measurement: Measurement, all_terms: list[Terms]) -> Step:
         sent,
         list(dict.fromkeys(each.path for each in footprints if each.path)),
         list(dict.fromkeys(tool for each in footprints for tool in each.tools)),
-        "; ".join(dict.fromkeys(disruptions)),
+        plan.disruption(measurement),
         list(dict.fromkeys(filter(None, (getattr(method, key, None) for method in arms for key in _COMMAND_KEYS)))),
     )
 

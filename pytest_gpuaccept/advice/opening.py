@@ -17,7 +17,7 @@ Selection = dict[Measurement, list[Terms]]
 
 
 def open_early(contract_path: Path, hosts_path: Path | None) -> tuple[Plan, Inventory | None]:
-    if hosts_path or not _is_blank(contract_path.parent / "hosts.yaml"):
+    if hosts_path or not lists_no_hosts(contract_path.parent / "hosts.yaml"):
         return open_plan(contract_path, hosts_path)
     contract = load_contract(contract_path)
     plan = Plan(contract, _stand_ins(contract), contract_path.absolute().parent)
@@ -38,7 +38,7 @@ def in_gates(plan: Plan, gates: list[str] | None) -> Selection:
     return selection
 
 
-def _is_blank(path: Path) -> bool:
+def lists_no_hosts(path: Path) -> bool:
     """Absent, or as `gpuaccept init` leaves it for hosts that are not known yet."""
     try:
         data = YamlFile.read(path).data

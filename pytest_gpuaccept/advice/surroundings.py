@@ -32,10 +32,9 @@ def _faults(plan: Plan, inventory: Inventory, measurement: Measurement) -> Itera
         if document and not (plan.folder / Path(document).expanduser()).is_file():
             yield "obstacle", f"the document {document} is not on file; get it from the provider and put it in place"
         yield from _unset(filter(None, [getattr(method, "api_key_env", None)]))
-    events = list(filter(None, (measurement.clause.keys.after, getattr(terms.method, "event", None))))
-    for name in events:
+    if name := measurement.event:
         yield from _event(name, inventory.events[name], inventory.folder)
-    if events or any(each.disruption for each in plan.footprints(measurement)):
+    if plan.disruption(measurement):
         yield "note", "disruptive clauses are left out by default; read `gpuaccept plan`, then add --contract-disrupt"
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 import socket
 import subprocess
 import threading
@@ -10,18 +11,20 @@ import time
 from typing import Any, Callable
 
 from . import scratch, spool
-from .basics import Refusal, list_folder
+from .basics import Refusal, list_folder, read_text
 from .job import Job, Task
 from .site import Site
 
 PATIENCE_SECONDS = 20
 CONNECT_SECONDS = 5
+MOST_MOUNTS = 100
 
 
 def ask(site: Site, args: dict[str, Any]) -> dict[str, Any]:
     """The answer to each question, in their order: what it found, or its `fault`."""
     kinds: dict[str, Callable[[Site, dict[str, Any]], dict[str, Any]]] = {
         "spool": _spool, "tool": _tool, "volume": _volume, "endpoint": _endpoint, "probe": _probe,
+        "mount_points": _mount_points,
     }  # fmt: skip
     questions = args["questions"]
     answers: list[dict[str, Any]] = [{"hung": True} for _ in questions]
@@ -109,6 +112,13 @@ def _volume(site: Site, question: dict[str, Any]) -> dict[str, Any]:
     except Refusal as refusal:
         faults.append(str(refusal))
     return {"mount": mount, "faults": faults}
+
+
+def _mount_points(site: Site, question: dict[str, Any]) -> dict[str, Any]:
+    """Folders that may be a tenant's, without looking at any of them."""
+    points = [line.split(" ")[1] for line in read_text("/proc/self/mounts").split("\n") if " " in line]
+    own = [point for point in points if not re.match(r"/($|(proc|sys|dev|run|boot|etc|usr|snap|var/lib)(/|$))", point)]
+    return {"paths": ["/var/tmp", os.path.expanduser("~"), *dict.fromkeys(own)][:MOST_MOUNTS]}
 
 
 def _endpoint(site: Site, question: dict[str, Any]) -> dict[str, Any]:

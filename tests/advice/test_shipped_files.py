@@ -10,7 +10,12 @@ from generated import generated
 from json_schemas import contract_schema, hosts_schema
 from support import ROOT
 
-from pytest_gpuaccept.advice.opening import open_early
+from pytest_gpuaccept.advice.check import weaknesses
+from pytest_gpuaccept.advice.estimate import steps_of
+from pytest_gpuaccept.advice.opening import in_gates, open_early
+from pytest_gpuaccept.contract.load import read_contract
+from pytest_gpuaccept.language.yamlfile import YamlFile
+from pytest_gpuaccept.run.plan import open_plan
 from pytest_gpuaccept.errors import Mistakes
 from pytest_gpuaccept.hosts.inventory import load_inventory
 
@@ -54,6 +59,22 @@ def test_a_contract_is_sound(name, validators, tmp_path):
     (tmp_path / "lease.yaml").write_text(CONTRACTS[name])
     assert open_early(tmp_path / "lease.yaml", None)[0].cases
     assert schema_errors(validators["contract"], CONTRACTS[name]) == []
+
+
+@pytest.mark.parametrize("path", sorted(ROOT.glob("specs/*/lease.yaml")), ids=lambda path: path.parent.name)
+def test_an_example_fits_its_hosts_file_and_has_no_weak_clause(path):
+    plan, inventory = open_plan(path, None)
+    assert [each for each in weaknesses(plan.contract) if each.level == "warning"] == []
+    assert sum(step.seconds for step in steps_of(plan, in_gates(plan, None))) > 60
+    for host in inventory.hosts.values():
+        assert re.search(r"@(203\.0\.113\.\d+(:\d+)?|.*\.example)$", host.entry.ssh)
+
+
+def test_the_weak_contract_in_the_docs_has_the_weaknesses_that_it_names():
+    (text,) = (text for text in CONTRACTS.values() if text.startswith("contract: As first offered"))
+    found = weaknesses(read_contract(YamlFile("", text.encode())))
+    named = ", ".join(re.findall("# (.*)", text)).split(", ")
+    assert {each.rule for each in found if each.level == "warning"} == set(named)
 
 
 @pytest.mark.parametrize("name", HOSTS_FILES)

@@ -20,13 +20,13 @@ def _same(one: float, other: float) -> bool:
 
 @rule("warning")
 def unedited(promises: Promises) -> Iterator[Flaw]:
-    """A line that `gpuaccept init` marked `# EDIT` still holds an example figure."""
+    """A line that `gpuaccept init` marked `# EDIT` still holds an example, or stands for a clause that was left out."""
     lines = promises.contract.file.content.decode(errors="replace").split("\n")
-    marked = [number for number, line in enumerate(lines, 1) if MARK in line and not line.lstrip().startswith("#")]
+    marked = [number for number, line in enumerate(lines, 1) if line.partition("#")[2].startswith(MARK[1:])]
     if marked:
         count = "this line is" if len(marked) == 1 else f"this line and {len(marked) - 1:,} more are"
         fix = "put in what your lease says, and remove the mark"
-        yield Flaw(None, f"{count} still marked `{MARK}`, with an example in place", fix, line=marked[0])
+        yield Flaw(None, f"{count} still marked `{MARK}`", fix, line=marked[0])
 
 
 @rule("warning")

@@ -145,6 +145,10 @@ def _samples(promise: Promise) -> tuple[int, str, str] | None:
     """How many there are, what they are, and the key that sets their number."""
     if promise.measure == "inference" and promise.key("requests"):
         return promise.key("requests") * promise.terms.method.repeats, "requests", "requests"
+    if promise.measure == "network.latency":
+        return promise.key("probes") * promise.terms.method.repeats, "probes", "probes"
+    if promise.measure == "soak":
+        return int(promise.key("duration") / promise.key("every")), "rounds", "every"
     return None
 
 
