@@ -72,7 +72,9 @@ print({output!r})
 
 def nccl_table(hosts, size=1 << 30, busbw=412.5, wrong="0", footer="0 OK"):
     """`hosts` has the host of each rank."""
-    ranks = (f"#  Rank {n:2} Group  0 Pid  70{n} on {host} device  {n} [0000:1b:00] GPU" for n, host in enumerate(hosts))
+    ranks = (
+        f"#  Rank {n:2} Group  0 Pid  70{n} on {host} device  {n} [0000:1b:00] GPU" for n, host in enumerate(hosts)
+    )
     return "\n".join([
         "# Using devices", *ranks,
         "#       size    count   type   redop    root     time   algbw   busbw #wrong     time   algbw   busbw #wrong",

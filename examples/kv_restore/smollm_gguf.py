@@ -1,7 +1,7 @@
 """Fetches SmolLM2-135M-Instruct and writes it as the 8-bit GGUF file that llama-server loads.
 
-    pip install gguf huggingface_hub
-    python smollm_gguf.py smollm.gguf
+pip install gguf huggingface_hub
+python smollm_gguf.py smollm.gguf
 """
 
 import json

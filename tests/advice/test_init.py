@@ -29,7 +29,9 @@ def nvidia_smi(errors):
 
 
 def limits_of(lease, clause):
-    return next(each for each in yaml.safe_load(lease.contract.read_text())["clauses"] if each["id"] == clause)["require"]
+    return next(each for each in yaml.safe_load(lease.contract.read_text())["clauses"] if each["id"] == clause)[
+        "require"
+    ]
 
 
 @pytest.mark.parametrize("packs", [*([pack] for pack in PACKS), list(PACKS)], ids="+".join)

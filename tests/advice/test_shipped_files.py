@@ -14,10 +14,10 @@ from pytest_gpuaccept.advice.check import weaknesses
 from pytest_gpuaccept.advice.estimate import steps_of
 from pytest_gpuaccept.advice.opening import in_gates, open_early
 from pytest_gpuaccept.contract.load import read_contract
-from pytest_gpuaccept.language.yamlfile import YamlFile
-from pytest_gpuaccept.run.plan import open_plan
 from pytest_gpuaccept.errors import Mistakes
 from pytest_gpuaccept.hosts.inventory import load_inventory
+from pytest_gpuaccept.language.yamlfile import YamlFile
+from pytest_gpuaccept.run.plan import open_plan
 
 
 def shown_files():

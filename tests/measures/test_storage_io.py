@@ -26,7 +26,9 @@ def test_a_known_rate_is_read_and_nothing_of_the_tenants_is_touched(lease, sshd)
     lease.hosts("gpu-01", sshd=sshd)
     wrap_fio(lease, f'exec {FIO} --rate_iops=400 "$@"')
     limits = {"iops": "200", "peak_iops": "1M IOPS", "bandwidth": "1 B/s, 50% of the time", "latency_p50": "10 s"}
-    run = lease.measure(io(lease, limits, path=str(volume), pattern="randrw", queue_depth=1, duration="2.5 s", warmup="0.5 s"))
+    run = lease.measure(
+        io(lease, limits, path=str(volume), pattern="randrw", queue_depth=1, duration="2.5 s", warmup="0.5 s")
+    )
     assert run.case(metric="iops")["value"] == pytest.approx(800, rel=0.2)  # each direction is limited
     assert run.case(metric="peak_iops")["verdict"] != "pass"
     assert run.case(metric="latency_p50")["verdict"] == run.case(metric="bandwidth")["verdict"] == "pass"

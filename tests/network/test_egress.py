@@ -95,7 +95,9 @@ def test_a_total_of_downloads(lease, server):
 def test_the_cap_holds_over_all_hosts_clauses_repeats_and_arms(lease, server):
     lease.hosts("gpu-01", "gpu-02")
     fast, arm = server.url + "/fast", {"url": server.url + "/fast?other"}
-    upload = egress(fast, {"direction": "send", "repeats": 2}, "at least 5% above baseline", baseline=arm, scope="total")
+    upload = egress(
+        fast, {"direction": "send", "repeats": 2}, "at least 5% above baseline", baseline=arm, scope="total"
+    )
     outcome = lease.measure(egress(fast), upload | {"id": "2"}, traffic_cap="200 MB")
     assert 50e6 < traffic(outcome) <= 200e6
     assert 50e6 < sum(server.moved) <= 200e6
@@ -153,7 +155,11 @@ def test_mistakes(lease, url, said):
 
 @pytest.mark.parametrize(
     ("url", "local", "doubt"),
-    [("http://bucket.example/", False, "private address"), ("http://10.0.0.9/", False, ""), ("http://a/", True, "itself")],
+    [
+        ("http://bucket.example/", False, "private address"),
+        ("http://10.0.0.9/", False, ""),
+        ("http://a/", True, "itself"),
+    ],
 )
 def test_a_private_way_to_a_public_name_is_not_public_bandwidth(url, local, doubt):
     facts = dict(route={"address": "10.0.0.9", "local": local}, traffic=1, held=0, small_buffers=False, cpu=0, idle=0)

@@ -144,7 +144,10 @@ def test_ping():
             iperf3_report([1_562_500] * 2, reverse=0, server_output_text=SERVER_TEXT),
             lambda text: [n for row in parse_report(text).log for n in row],
         ),
-        (ibstat(("Active", 400, "IB"), ("Down", 10, "Ethernet")), lambda text: [p.rate or 0 for p in parse_ports(text)]),
+        (
+            ibstat(("Active", 400, "IB"), ("Down", 10, "Ethernet")),
+            lambda text: [p.rate or 0 for p in parse_ports(text)],
+        ),
         (WRITE_BW.format(390), lambda text: [rate for _, rate in parse_bandwidths(text)]),
         (WRITE_LAT, lambda text: [seconds for _, seconds in parse_latencies(text)]),
         (nccl_table(["a", "b"]), lambda text: [row.bus_bandwidth for row in parse_table(text).rows]),

@@ -89,7 +89,9 @@ def test_a_total_adds_up(lease, method, chosen):
 def test_a_plain_server_that_is_not_logged_in_to(lease):
     (port,) = network.ports_from(None, 1)
     hosts(lease, 1, peers={"provider": {"address": "127.0.0.1", "port": port}})
-    with subprocess.Popen([IPERF3, "-s", "-1", "-B", "127.0.0.1", "-p", str(port)], stdout=subprocess.DEVNULL) as server:
+    with subprocess.Popen(
+        [IPERF3, "-s", "-1", "-B", "127.0.0.1", "-p", str(port)], stdout=subprocess.DEVNULL
+    ) as server:
         try:
             wait_until(lambda: port in network._listening())
             case = lease.measure(throughput("at least 200 Mbit/s", {"peer": "provider", "duration": "2 s"})).case()
