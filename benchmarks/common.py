@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 import subprocess
 import sys
 import time
@@ -43,6 +44,13 @@ def accept(lab: Lab, clauses, *options, **site) -> Run:
         raise SystemExit((lab.dir / "output").read_text())
     results = json.loads(written[-1].read_text())
     return Run(seconds, usage.ru_maxrss * 1024, results["cases"], results["verdict"])
+
+
+def serve_tokens(lab: Lab, host: str, ttft: float, per_token: float) -> None:
+    """A model server of known timing, on port 8000 of the host's own loopback."""
+    shutil.copy(Path(__file__).with_name("timed_server.py"), lab.dir / host / "bin")
+    server = f"python3 /usr/local/bin/timed_server.py {ttft} {per_token} 0 0 8000"
+    lab.ssh(host, f"pkill -f '^python3 .*timed_server'; sleep 0.1; (setsid -f {server} 2>/dev/null) | head -1")
 
 
 def peer(name: str, *requirements: str) -> Path:

@@ -1,6 +1,6 @@
 """A streaming completions server on loopback that knows its own timing. `GET /truth` tells what really happened.
 
-    python timed_server.py TTFT_SECONDS SECONDS_A_TOKEN JUDGED_OUTPUT_TOKENS CLIENT_CPU
+    python timed_server.py TTFT_SECONDS SECONDS_A_TOKEN JUDGED_OUTPUT_TOKENS CLIENT_CPU [PORT]
 
 It prints its port. Requests of another length, such as a client's warm-up, are served and left out of the truth.
 """
@@ -125,7 +125,8 @@ class Stream(asyncio.BufferedProtocol):
 
 async def main():
     server = Server(float(sys.argv[1]), float(sys.argv[2]), int(sys.argv[3]), int(sys.argv[4]))
-    listener = await asyncio.get_running_loop().create_server(lambda: Stream(server), "127.0.0.1", 0, backlog=4096)
+    port = int(sys.argv[5]) if sys.argv[5:] else 0
+    listener = await asyncio.get_running_loop().create_server(lambda: Stream(server), "127.0.0.1", port, backlog=4096)
     print(listener.sockets[0].getsockname()[1], flush=True)
     await server.run()
 

@@ -27,7 +27,7 @@ def contract_schema() -> Schema:
     top["properties"]["servers"] |= {"anyOf": [SCALAR, {"type": "object", "additionalProperties": SCALAR}]}
     keys = clause["properties"]
     keys["measure"] = {"enum": registry.names()}
-    keys["remedy"]["anyOf"] = [SCALAR, _reference("Remedy")]
+    keys["remedy"] = {"anyOf": [SCALAR, _reference("Remedy")]}
     keys["method"]["type"] = ["object", "null"]
     keys["require"]["minProperties"] = 1
     clause["allOf"] = [_for_measure(registry.find(name), definitions) for name in registry.names()]

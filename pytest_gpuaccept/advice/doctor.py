@@ -14,8 +14,7 @@ from ..hosts.fleet import Fleet
 from ..hosts.inventory import Host, Inventory
 from ..language.text import listed, one_line
 from ..language.units import SIZE, show
-from ..measures.catalog.storage_capacity import _why_pooled
-from ..measures.volumes import root_disk_note
+from ..measures.volumes import root_disk_note, why_pooled
 from ..run.plan import Plan
 from .needs import Need, Question, needs_of
 from .opening import Selection
@@ -139,7 +138,7 @@ def _volume(question: Question, answer: Answer, host: Host) -> Iterator[Fault]:
         yield "warning", f"{note}; mount the volume, or state `mount_point: /` if the root disk is meant"
     if question["sized"] and mount["memory"]:
         yield "obstacle", f"{mount['path']} is in memory ({mount['type']}), not on storage; name a path on the volume"
-    elif question["sized"] and (pooled := _why_pooled(mount)):
+    elif question["sized"] and (pooled := why_pooled(mount)):
         yield "obstacle", f"the size of {mount['path']} cannot pass: {pooled}; add `prove: yes` to `method`"
 
 

@@ -3,12 +3,13 @@
 import os
 import re
 import shutil
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Literal
 
 from ..hosts.events import Event
 from ..hosts.inventory import Inventory
+from ..hosts.trigger import missing_variables
 from ..run.plan import Measurement, Plan
 from .opening import Selection
 
@@ -38,7 +39,7 @@ def _faults(plan: Plan, inventory: Inventory, measurement: Measurement) -> Itera
         yield "note", "disruptive clauses are left out by default; read `gpuaccept plan`, then add --contract-disrupt"
 
 
-def _unset(variables: Iterator[str]) -> Iterator[Fault]:
+def _unset(variables: Iterable[str]) -> Iterator[Fault]:
     for name in variables:
         if not os.environ.get(name):
             yield "obstacle", f"the environment variable {name} is not set; export it before the run"
@@ -48,8 +49,7 @@ def _event(name: str, event: Event, folder: Path) -> Iterator[Fault]:
     if event.manual:
         yield "note", f"the event {name} is manual, so the run pauses there; finish it with --contract-resume"
     if event.http:
-        texts = " ".join([event.http.url, event.http.body or "", *event.http.headers.values()])
-        yield from _unset(match[1] for match in re.finditer(r"\$\{(\w+)\}", texts))
+        yield from _unset(missing_variables(event))
     for command in filter(None, (event.run, event.locate)):
         # Only a plain first word can be looked up without running the shell.
         program = re.match(r"\s*([\w./+-]+)(\s|$)", command)

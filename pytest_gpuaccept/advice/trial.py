@@ -73,7 +73,7 @@ def _surveyed(draft: Draft, inventory: Inventory) -> list[tuple[Case, CaseResult
 def _is_settled(result: CaseResult) -> bool:
     """Whether some limit could pass on this machine."""
     if isinstance(result.value, float):
-        return result.low is not None and result.verdict != "error"
+        return result.low is not None and math.isfinite(result.low) and result.verdict != "error"
     return result.verdict in ("pass", "fail")
 
 

@@ -8,6 +8,7 @@ import os
 import time
 from typing import Any
 
+SETUP_SECONDS = 3600  # how long a clause's `setup` may run
 DEFERRED = "deferred: "  # begins the error of a round that gave way to the tenant
 
 

@@ -5,13 +5,11 @@ from __future__ import annotations
 import contextlib
 import fcntl
 import ipaddress
-import math
 import os
 import socket
 import time
 from typing import Any, Callable
 
-from . import cgroups
 from .basics import Refusal, identity, list_folder, read_text
 from .job import Job
 from .process import Process
@@ -150,11 +148,6 @@ def offer(job: Job, **facts: Any) -> None:
     """Tell the controller how to reach this server, and wait until its client has ended."""
     job.facts["offer"] = {"boot_id": identity()["boot_id"], **facts}
     job.ask(job.facts["offer"])
-
-
-def usable_cpus() -> float:
-    quota = cgroups.limits(read_text("/proc/self/cgroup"), read_text("/proc/self/mountinfo"))["cpu"]
-    return float(min(len(os.sched_getaffinity(0)), quota or math.inf))
 
 
 def in_role(job: Job, server: Callable[[Job], None], client: Callable[[Job], None]) -> None:

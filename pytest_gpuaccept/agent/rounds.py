@@ -9,10 +9,8 @@ import time
 from typing import Any
 
 from . import signals
-from .basics import Interrupted, Refusal, identity, utc, write_json
+from .basics import SETUP_SECONDS, Interrupted, Refusal, identity, utc, write_json
 from .job import Job, Task
-
-SETUP_SECONDS = 3600
 
 
 def module_of(kind: str) -> Any:

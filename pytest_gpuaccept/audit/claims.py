@@ -7,7 +7,7 @@ from datetime import date, timedelta
 from functools import cache
 
 from ..contract.model import Contract
-from ..contract.schema import ContractKeys, Remedy
+from ..contract.schema import Remedy
 from ..language.limits import Limit, Range
 from ..language.money import Price, parse_price
 from ..run.plan import Case
@@ -123,5 +123,5 @@ def _claim(
 
 @cache
 def _fee_of(contract: Contract) -> tuple[Price | None, float]:
-    keys = ContractKeys.model_validate(contract.file.data)
+    keys = contract.keys
     return parse_price(keys.fee) if keys.fee else None, keys.credit_cap

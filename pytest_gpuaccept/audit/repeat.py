@@ -15,7 +15,7 @@ from ..run.assessment import Assessment
 from ..run.plan import Case
 
 _SCRATCH = re.compile(r"/\.gpuaccept-\d+-[0-9a-f]{16}")
-_LINKED_SCRATCH = "--directory=volume"  # how fio is given an awkward path
+_LINKED_SCRATCH = "--directory=volume/."  # how fio is given an awkward path
 _VARIABLE = re.compile(r"[A-Za-z_]\w*", re.ASCII)
 _OWN_LOAD = "This load is gpuaccept's own, so there is no outside command to paste; the method above describes it."
 WIDTH = 110

@@ -36,7 +36,7 @@ def throughput_in(assessment: Assessment, clause_id: str | None) -> Throughput:
     slowest = []
     for terms in source.variants:
         hosts = {case.host: case for case in plan.cases if case.terms is terms}.values()
-        found = [(assessment.findings(case), case) for case in hosts]
+        found = [(assessment.recorded(case), case) for case in hosts]
         rates = [(rate, each, case) for each, case in found if isinstance(rate := each.get(name), Reading)]
         slowest += [min(rates, key=lambda each: each[0].value)] if rates else []
     if not slowest:

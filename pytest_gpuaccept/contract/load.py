@@ -53,7 +53,7 @@ def read_contract(file: YamlFile, agreed: Methods | None = None) -> Contract:
         _check_unique(file, "gate", [(gate.id, ("gates", index)) for index, gate in enumerate(gates)])
         clauses = _in_gate_order(file, clauses, gates)
     contract = Contract(
-        file, top.contract if top else "", top.parties if top else {}, tuple(gates or ()), tuple(clauses)
+        file, top or ContractKeys.model_construct(contract="", clauses=[]), tuple(gates or ()), tuple(clauses)
     )
     check_references(contract)
     return contract

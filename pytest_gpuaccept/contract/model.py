@@ -7,7 +7,7 @@ from typing import Any
 
 from ..language.yamlfile import Where, YamlFile
 from ..measures.base import Terms
-from .schema import ClauseKeys, Gate
+from .schema import ClauseKeys, ContractKeys, Gate
 
 SERVERS_CLAUSE = "servers"
 Methods = dict[str, list[dict[str, Any]]]
@@ -43,10 +43,17 @@ class Clause:
 @dataclass(frozen=True, eq=False)
 class Contract:
     file: YamlFile
-    title: str
-    parties: dict[str, str]
+    keys: ContractKeys  # their defaults, where the top of the file has a mistake
     gates: tuple[Gate, ...]
     clauses: tuple[Clause, ...]  # in the order in which they run
+
+    @property
+    def title(self) -> str:
+        return self.keys.contract
+
+    @property
+    def parties(self) -> dict[str, str]:
+        return self.keys.parties
 
     @cached_property
     def sha256(self) -> str:

@@ -28,6 +28,13 @@ def read_arm(terms: Terms, arm: str, evidence: Evidence, context: Context, total
         return allowing_for_others(findings, metrics.values(), (each for rounds in by_host.values() for each in rounds))
 
 
+def comparable(terms: Terms, main: Findings, baseline: Findings) -> Findings:
+    """The baseline's findings, unless it carried another load."""
+    if baseline and (why := terms.measure.unlike(main, baseline)):
+        raise Unmeasurable(why)
+    return baseline
+
+
 def identity_of(terms: Terms, arm: str, rounds: Sequence[Round]) -> dict[str, str]:
     """Empty where the arm's first round failed."""
     first = next((each for plan, each in zip(terms.rounds, rounds, strict=True) if plan.arm == arm), None)

@@ -99,6 +99,7 @@ class Context:
     host: str = ""  # the one being measured or read
     findings: Callable[[str], Findings] | None = None  # in `read`: those of a clause in `sources`, for this host
     hosts_of: Mapping[str, Sequence[str]] = field(default_factory=dict)  # by clause id
+    allowance: float = 0.0  # the bytes of public traffic that one round of a `metered` measure may cause on one host
 
 
 class Collector(Protocol):
@@ -157,6 +158,7 @@ class Measure(Generic[M]):
     pointers: ClassVar[frozenset[str]] = frozenset()  # keys that say where, not how much: a baseline may differ there
     on_hosts: ClassVar[bool] = True  # otherwise it has one case, under the name `contract`
     unattended: ClassVar[bool] = True  # its job needs no controller, so a soak can repeat it
+    metered: ClassVar[bool] = False  # its traffic counts against the contract's `traffic_cap`
 
     def metric(self, name: str, method: M | None, written: str | list[str]) -> Metric | None:
         return next((metric for metric in self.metrics if metric.name == name), None)
@@ -197,6 +199,10 @@ class Measure(Generic[M]):
     def read_total(self, method: M, evidence: Mapping[str, Round]) -> Findings:
         """One round of all hosts, for the metrics that add up."""
         raise NotImplementedError
+
+    def unlike(self, main: Findings, baseline: Findings) -> str:
+        """Why the baseline arm carried another load, although its keys are the same; empty if it did not."""
+        return ""
 
     def identity(self, evidence: Round) -> dict[str, str]:
         """What would show a swap later: serial numbers, drivers, mounts, server versions."""

@@ -26,7 +26,7 @@ def procedure(measure: Measure[Any]) -> str:
 
 def keys_of(method: Method) -> list[Key]:
     """Every key with its resolved value, the shared `repeats` and `setup` last."""
-    values = method.model_dump()
+    values = method.model_dump(by_alias=True)
     return [
         Key(name, show_value(values[name], field), method.states(name), meaning_of(field))
         for name, field in fields_of(type(method)).items()
@@ -34,7 +34,9 @@ def keys_of(method: Method) -> list[Key]:
 
 
 def fields_of(kind: type[Method]) -> dict[str, FieldInfo]:
-    return dict(sorted(kind.model_fields.items(), key=lambda item: item[0] in Method.model_fields))
+    """By the names that a contract writes."""
+    fields = {field.alias or name: field for name, field in kind.model_fields.items()}
+    return dict(sorted(fields.items(), key=lambda item: item[0] in Method.model_fields))
 
 
 def meaning_of(field: FieldInfo) -> str:

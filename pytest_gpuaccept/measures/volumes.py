@@ -5,6 +5,7 @@ from typing import Any
 
 Mount = dict[str, Any]
 Device = dict[str, Any]
+_POOLED_TYPES = ("overlay", "zfs", "btrfs", "aufs")
 
 
 def devices_of(mount: Mount) -> Iterator[Device]:
@@ -30,4 +31,16 @@ def hidden_cache(mount: Mount, working_set: float, memory: float) -> str:
         return f"ZFS may serve direct I/O from its own cache; {remedy}"
     if any(device.get("loop_direct") == "0" for device in devices_of(mount)):
         return f"the volume is a loop device over a cached file; {remedy}"
+    return ""
+
+
+def why_pooled(mount: Mount) -> str:
+    if mount["network"] or mount["type"] in _POOLED_TYPES or not mount["devices"]:
+        return f"{mount['type']} reports the size of its pool, not of the tenant's share"
+    if mount["mount_root"] != "/":
+        return "the path is one folder of a larger filesystem, which others may share"
+    if mount["quota"]:
+        return "a quota may allow less than the filesystem's size"
+    if any(device.get("mapper_name", "").endswith(("-tpool", "-pool", "_tdata")) for device in devices_of(mount)):
+        return "the volume is thinly provisioned"
     return ""

@@ -3,8 +3,8 @@
 from collections import Counter, defaultdict
 
 from ..contract.model import Clause, Contract, Methods
-from ..contract.schema import ContractKeys
 from ..language.metrics import Metric
+from ..language.units import SIZE, show_exactly
 from ..measures.describe import procedure
 from ..verdict.rule import RULE
 from . import terms, wording
@@ -23,7 +23,8 @@ def annex_page(contract: Contract, methods: Methods) -> str:
         title=contract.title,
         footer=f"Acceptance annex. Contract SHA-256 {contract.sha256[:16]}…",
         contract=contract,
-        top=ContractKeys.model_validate(contract.file.data),
+        top=contract.keys,
+        traffic_cap=show_exactly(contract.keys.traffic_cap, SIZE),
         methods=methods,
         by_measure=by_measure,
         rules=[RULE, COUNTING_RULE],

@@ -11,7 +11,7 @@ from ..errors import Unmeasurable
 from ..evidence.round import Round
 from ..language.limits import Range
 from ..language.text import listed, one_line
-from ..measures.arms import identity_of, read_arm
+from ..measures.arms import comparable, identity_of, read_arm
 from ..measures.base import Terms
 from ..verdict.reading import Finding, Findings, Unknown
 from ..verdict.rule import Judgement, judge
@@ -67,6 +67,12 @@ class Assessment:
         except (Unmeasurable, _NotMeasured):
             return {}
 
+    def recorded(self, case: Case) -> Findings:
+        """As `findings`, but also from evidence that was borrowed from an earlier run."""
+        with contextlib.suppress(Unmeasurable):
+            return self._of_other_clause(case.terms, case.host, case.clause.id)
+        return {}
+
     def finding(self, case: Case, baseline: bool = False) -> Finding:
         return self.findings(case, baseline).get(case.requirement.metric.name, Unknown("it was not measured"))
 
@@ -112,7 +118,7 @@ class Assessment:
         baseline: Findings = {}
         why_no_baseline = "it has no such figure"
         try:
-            baseline = self._baseline(first, evidence)
+            baseline = comparable(first.terms, findings, self._baseline(first, evidence))
         except (Unmeasurable, _NotMeasured) as why:
             why_no_baseline = str(why)
         judgements = {}

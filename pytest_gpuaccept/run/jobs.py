@@ -7,6 +7,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
+from ..agent.basics import SETUP_SECONDS
 from ..errors import Stopped, Unmeasurable
 from ..evidence.shelf import Delivery, Shelf
 from ..hosts.connection import Connection
@@ -14,7 +15,6 @@ from ..measures.base import Job, Resource
 
 POLL_SECONDS = 1.0
 OVERDUE_SECONDS = 900  # beyond the job's own deadline, which leaves time for its turn and its clean-up
-SETUP_SECONDS = 3600
 
 
 @dataclass(frozen=True)

@@ -107,7 +107,15 @@ class Plan:
             host,
             findings,
             self.hosts_of,
+            self._allowance,
         )
+
+    @cached_property
+    def _allowance(self) -> float:
+        """An even share of the cap, counted over the whole contract, so that no selection of cases changes it."""
+        metered = (each for each in self.measurements if each.terms.measure.metered)
+        tests = sum(len(each.terms.rounds) * len(each.hosts) for each in metered)
+        return self.contract.keys.traffic_cap // max(tests, 1)
 
     def footprints(self, measurement: Measurement) -> list[Footprint]:
         """One for each round."""

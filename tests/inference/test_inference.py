@@ -233,7 +233,6 @@ def test_gpu_wait_is_how_idle_the_gpus_were(lease, serve):
         ({"endpoint": "localhost:8000"}, "not a web address"),
         ({"endpoint": "http://me:hunter2@localhost/v1"}, "no login"),
         ({"api_key_env": "sk-hunter2"}, "never the key"),
-        ({"api_key_env": "GPUACCEPT_NO_SUCH_KEY"}, "is not set"),
         ({"cache": "restore"}, "a step that evicts"),
         ({"cache": "mixed"}, "warm_share"),
         ({"cache": "restore", "evict": "flood"}, "needs `evict_tokens`"),
@@ -252,3 +251,10 @@ def test_a_mistake_is_named_before_any_login(lease, keys, said):
         lease.measure(clause("1", "inference", {"endpoint": "http://127.0.0.1:1", **keys}, {"ttft_p50": "2 s"}))
     assert said in str(found.value)
     assert "hunter2" not in str(found.value)
+
+
+def test_a_key_that_is_not_set_stops_only_its_own_clause(lease, serve):
+    keyed = inference(serve(), {"ttft_p50": "2 s"}, api_key_env="GPUACCEPT_NO_SUCH_KEY")
+    outcome = lease.measure(keyed, clause("2", "host", {}, {"cpus": "at least 1"}))
+    assert [case["verdict"] for case in outcome.results["cases"]] == ["error", "pass"]
+    assert "GPUACCEPT_NO_SUCH_KEY is not set" in outcome.case("1")["reason"]

@@ -162,7 +162,14 @@ def test_mistakes(lease, url, said):
     ],
 )
 def test_a_private_way_to_a_public_name_is_not_public_bandwidth(url, local, doubt):
-    facts = dict(route={"address": "10.0.0.9", "local": local}, traffic=1, held=0, small_buffers=False, cpu=0, idle=0)
+    facts = {
+        "route": {"address": "10.0.0.9", "local": local},
+        "traffic": 1,
+        "held": 0,
+        "small_buffers": False,
+        "cpu": 0,
+        "idle": 0,
+    }
     files = {"job.json": {"facts": facts, "args": {"streams": 1}}, "received.json": [[6e10, 60]]}
     evidence = Round.of({name: json.dumps(content).encode() for name, content in files.items()})
     reading = MEASURE.read_round(EgressMethod(url=url), evidence)["bandwidth"]

@@ -145,7 +145,16 @@ def test_mistakes(lease, method, chosen, said):
 
 def read(report, busy=None, **keys):
     """One recorded test of 10 s, over a physical 100GbE port."""
-    port = dict(name="ens1", kind="", lower=[], carrier="1", speed="100000", mtu="9000", type="1", model="")
+    port = {
+        "name": "ens1",
+        "kind": "",
+        "lower": [],
+        "carrier": "1",
+        "speed": "100000",
+        "mtu": "9000",
+        "type": "1",
+        "model": "",
+    }
     route = {"local": False, "interface": port | {"driver": "mlx5_core"}}
     record = {
         "status": "done",

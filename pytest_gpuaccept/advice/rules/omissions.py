@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 
-from ...language.text import as_key
 from ..promises import Flaw, Promise, Promises, grouped, rule
 
 _STORAGE = r"storage\..*|checkpoint|kv_replay"
@@ -101,6 +100,6 @@ def no_remedy(promises: Promises) -> Iterator[Flaw]:
 def credits_without_fee(promises: Promises) -> Iterator[Flaw]:
     """Service credits are shares of a fee that the contract does not state, so a claim has no amount."""
     credited = (each for each in promises.all if each.clause.keys.remedy and each.clause.keys.remedy.credits)
-    if (first := next(credited, None)) and "fee" not in map(as_key, promises.contract.file.data):
+    if (first := next(credited, None)) and not promises.contract.keys.fee:
         fix = "state `fee` at the top, like `14,600 USD/month per server`"
         yield Flaw(first, "the credits are shares of a fee that is not stated", fix, (*first.clause.where, "remedy"))

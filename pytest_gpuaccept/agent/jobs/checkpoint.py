@@ -12,8 +12,9 @@ from typing import Any, Iterator
 from .. import scratch, signals
 from ..basics import Refusal
 from ..job import Job
+from ..resources import host_facts
 from ..transfer import buffers, cold, shards
-from ..transfer.crew import Clock, host_facts
+from ..transfer.crew import Clock
 from ..transfer.reading import read_files
 
 STREAMS = 16

@@ -8,8 +8,8 @@ import sys
 from .. import programs
 from ..basics import Refusal
 from ..job import Job
+from ..resources import host_facts
 from ..transfer.buffers import aligned
-from ..transfer.crew import host_facts
 
 PHASES = ("create", "stat", "read", "delete")
 

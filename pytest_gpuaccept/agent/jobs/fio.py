@@ -9,8 +9,9 @@ import time
 from typing import Any
 
 from .. import scratch
-from ..basics import Refusal, read_text
+from ..basics import Refusal
 from ..job import Job
+from ..resources import host_facts
 
 MIB = 1 << 20
 SLOWEST_FILL = 5_000_000  # bytes a second
@@ -28,9 +29,7 @@ def run(job: Job) -> None:
         engine=kept["engine"],
         working_set=kept["file_size"] * args["jobs"],
         written=kept["written"],
-        cpus=len(os.sched_getaffinity(0)),
-        memory=os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES"),
-        counts_device_bytes=bool(read_text("/proc/self/io")),
+        **host_facts(),
     )
     time.sleep(args["rest"])
     job.facts["together"] = job.together()

@@ -9,8 +9,8 @@ from typing import Any
 from ..basics import Refusal
 from ..job import Job
 from ..process import Process
+from ..resources import host_facts
 from ..transfer import buffers, shards
-from ..transfer.crew import host_facts
 
 MIB = 1 << 20
 TIMEOUT = 300

@@ -6,6 +6,7 @@ import math
 
 from .. import network
 from ..job import Job
+from ..resources import usable_cpus
 
 CONNECT_MS = 10_000
 OVERRUN_SECONDS = 45
@@ -32,7 +33,7 @@ def _serve(job: Job) -> None:
         for number, port in enumerate(network.ports_from(args["port"], args["processes"]))
     }
     network.await_listeners(servers)
-    network.offer(job, ports=list(servers), cpus=network.usable_cpus())
+    network.offer(job, ports=list(servers), cpus=usable_cpus())
 
 
 def _measure(job: Job) -> None:
@@ -43,7 +44,7 @@ def _measure(job: Job) -> None:
     seconds = math.ceil(args["duration"])
     options = [f"--client={address}", f"--time={seconds}", f"--connect-timeout={CONNECT_MS}"]
     options.append("--reverse" if args["direction"] == "receive" else "--get-server-output")
-    job.facts.update(cpus=network.usable_cpus(), together=job.together())
+    job.facts.update(cpus=usable_cpus(), together=job.together())
     clients = [
         job.start(
             f"iperf3-{number}",

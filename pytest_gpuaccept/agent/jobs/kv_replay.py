@@ -8,8 +8,8 @@ import os
 from .. import scratch, signals
 from ..basics import Refusal
 from ..job import Job
+from ..resources import host_facts
 from ..transfer import buffers
-from ..transfer.crew import host_facts
 from ..transfer.replay import Replay, Script, Store
 
 

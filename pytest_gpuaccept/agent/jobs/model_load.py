@@ -7,8 +7,8 @@ from typing import Any
 
 from ..basics import write_json
 from ..job import Job
+from ..resources import host_facts
 from ..transfer import buffers, cold, shards
-from ..transfer.crew import host_facts
 from ..transfer.reading import BLOCK, read_files
 from ..transfer.weights import find_weights
 

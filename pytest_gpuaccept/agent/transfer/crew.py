@@ -2,15 +2,12 @@
 
 from __future__ import annotations
 
-import math
-import os
 import resource
 import threading
 import time
 from typing import Any, Callable, Sequence
 
-from .. import cgroups
-from ..basics import Refusal, read_text
+from ..basics import Refusal
 
 FIRST_STEP = 0.01  # seconds between looks at the progress; it doubles as the run grows long
 MOST_POINTS = 1000
@@ -110,13 +107,3 @@ class Crew:
                 if len(progress) > MOST_POINTS:
                     progress, step = progress[1::2], 2 * step
         return progress
-
-
-def host_facts() -> dict[str, Any]:
-    """What tells the reader of the evidence whether a cache or the CPU set the pace."""
-    quota = cgroups.limits(read_text("/proc/self/cgroup"), read_text("/proc/self/mountinfo"))["cpu"]
-    return {
-        "cpus": min(len(os.sched_getaffinity(0)), quota or math.inf),
-        "memory": os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES"),
-        "counts_device_bytes": bool(read_text("/proc/self/io")),
-    }

@@ -34,7 +34,6 @@ class Inference(Measure[InferenceMethod]):
         return method.settled(limits)
 
     def check(self, method: InferenceMethod, context: Context) -> None:
-        _api_key(method)
         if method.trace:
             from ..inference.workload import packed, workload_of
 
@@ -55,7 +54,7 @@ class Inference(Measure[InferenceMethod]):
         try:
             trace = workload_of(method, context.folder)
             inputs = {**packed(trace, method.speed), "key": _api_key(method).encode()}
-        except BadKey as changed:  # since it was checked
+        except BadKey as changed:  # a key that is not set, or a trace that has changed since it was checked
             raise Unmeasurable(str(changed)) from None
         workload = trace.summary()
         args = method.model_dump() | {

@@ -11,10 +11,9 @@ from ...language.units import COUNT, SIZE, TEXT, parse_quantity, show
 from ...verdict.reading import Findings, Label, Part, Reading, Unknown
 from ..base import Context, Footprint, Job, Measure
 from ..method import VOLUME_POINTERS, Limits, VolumeMethod
-from ..volumes import Device, Mount, devices_of, root_disk_note
+from ..volumes import Device, Mount, devices_of, root_disk_note, why_pooled
 
 _AS_MUCH_AS_PROMISED = -1
-_POOLED_TYPES = ("overlay", "zfs", "btrfs", "aufs")
 _PROVE = "set `prove: yes` to write the space for real"
 
 
@@ -78,7 +77,7 @@ def _spaces(mount: Mount, proof: dict[str, Any] | None) -> dict[str, Part]:
     if mount["memory"]:
         in_memory = Unknown(f"{mount['path']} is in memory ({mount['type']}), not on storage")
         return dict.fromkeys(("raw", "usable", "free", "inodes"), in_memory)
-    pool = _why_pooled(mount)
+    pool = why_pooled(mount)
     usable, free = Reading.exact(mount["used"] + mount["available"]), Reading.exact(mount["available"])
     spaces: dict[str, Part] = {"usable": usable, "free": free, "raw": _raw(mount), "inodes": _inodes(mount)}
     if not mount["size"]:
@@ -103,18 +102,6 @@ def _proven(mount: Mount, proof: dict[str, Any], pooled: bool) -> dict[str, Part
     if pooled and not proof["held_is_whole"]:
         usable = usable.may_be_higher("files elsewhere may count against the same quota; set `path` to its top folder")
     return {"free": Reading(written, written, ceiling, why, note=note), "usable": usable}
-
-
-def _why_pooled(mount: Mount) -> str:
-    if mount["network"] or mount["type"] in _POOLED_TYPES or not mount["devices"]:
-        return f"{mount['type']} reports the size of its pool, not of the tenant's share"
-    if mount["mount_root"] != "/":
-        return "the path is one folder of a larger filesystem, which others may share"
-    if mount["quota"]:
-        return "a quota may allow less than the filesystem's size"
-    if any(device.get("mapper_name", "").endswith(("-tpool", "-pool", "_tdata")) for device in devices_of(mount)):
-        return "the volume is thinly provisioned"
-    return ""
 
 
 def _raw(mount: Mount) -> Part:

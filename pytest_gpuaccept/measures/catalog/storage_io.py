@@ -14,9 +14,10 @@ from ...language.units import BANDWIDTH, IOPS, SIZE, TIME, show
 from ...verdict.intervals import percentile_of
 from ...verdict.reading import Findings, Reading, Unknown
 from ..base import Context, Footprint, Job, Measure
+from ..caches import why_cached
 from ..method import VOLUME_POINTERS, Limits, TimedMethod, VolumeMethod
 from ..rates import BURST_DURATION, rate_metrics
-from ..volumes import hidden_cache, root_disk_note
+from ..volumes import root_disk_note
 
 if TYPE_CHECKING:
     from ...tools.fio import FioJob
@@ -155,21 +156,11 @@ class _Run:
             series = series.then(part) if series else part
         assert series
         timed, start = jobs[-1], evidence.steps["fio"]["started"] - facts["together"]
-        cached = _why_cached(evidence, sum(job.moved for job in jobs))
+        reached = sum(evidence.steps["fio"][f"device_{way}_bytes"] for way in ("read", "write"))
+        cached = why_cached(facts, reached, sum(job.moved for job in jobs), facts["working_set"])
         shallow = _why_shallow(method, timed, evidence)
         cpu_bound = _why_cpu_bound(method, timed, facts["cpus"])
         return cls(timed, series, start, cached, shallow, cpu_bound, root_disk_note(facts["mount"]))
-
-
-def _why_cached(evidence: Round, moved: int) -> str:
-    facts, step = evidence.facts, evidence.steps["fio"]
-    mount = facts["mount"]
-    # Only a filesystem on local devices counts its requests, and a container's overlay is on one or in memory.
-    counted = facts["counts_device_bytes"] and (mount["devices"] or mount["type"] == "overlay") and not mount["network"]
-    reached = step["device_read_bytes"] + step["device_write_bytes"]
-    if counted and reached < 0.9 * moved:
-        return f"only {reached / moved:.0%} of the data came from a device, so a cache answered; test another path"
-    return hidden_cache(mount, facts["working_set"], facts["memory"])
 
 
 def _why_shallow(method: IoMethod, job: "FioJob", evidence: Round) -> str:
@@ -183,7 +174,7 @@ def _why_shallow(method: IoMethod, job: "FioJob", evidence: Round) -> str:
     return ""
 
 
-def _why_cpu_bound(method: IoMethod, job: "FioJob", cpus: int) -> str:
+def _why_cpu_bound(method: IoMethod, job: "FioJob", cpus: float) -> str:
     if job.cpu_share * max(method.jobs / cpus, 1) < CPU_BOUND:
         return ""
     return "fio itself ran out of CPU; " + ("use more `jobs`" if method.jobs < cpus else "use a larger `block_size`")

@@ -3,6 +3,7 @@
 import contextlib
 from typing import TYPE_CHECKING, Any
 
+from ...agent.basics import SETUP_SECONDS
 from ...errors import Unmeasurable
 from ..base import Collector, Job, PlannedRound
 from .pairing import Pair, cause, ring, stand_ins, waves
@@ -11,7 +12,6 @@ if TYPE_CHECKING:
     from .between import BetweenHosts
 
 SLACK_SECONDS = 300  # for a job to start and end, and for a server to wait for its client
-SETUP_SECONDS = 3600
 UTILIZATION = "watch.jsonl"
 
 

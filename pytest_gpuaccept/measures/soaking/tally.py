@@ -8,7 +8,7 @@ from ...language.metrics import Metric
 from ...verdict.reading import Findings, Part, Reading, Span, Unknown
 from ...verdict.rule import WORST_FIRST, judge
 from ...verdict.timeline import drift_of
-from ..arms import read_arm
+from ..arms import comparable, read_arm
 from ..base import Context, Terms
 from .legs import rounds_of
 
@@ -47,6 +47,7 @@ class Tally:
         try:
             findings = read_arm(terms, "main", evidence, self._context)
             baseline: Findings = read_arm(terms, "baseline", evidence, self._context) if terms.baseline else {}
+            comparable(terms, findings, baseline)
         except Unmeasurable as error:
             return [("error", f"clause {terms.clause_id}: {error}")]
         verdicts = []
