@@ -90,8 +90,8 @@ def one_day(name):
     method, metric, met, missed = LOADS[name]
     paths = {host: "/mnt/data/" + (ODD if host == "odd-path" else "plain") for host in FAULTS}
     clauses = [
-        clause(f"{id}{n}", name.partition(",")[0], method | ({"path": path} if "path" in method else {}), {metric: limit},
-               hosts=[host for host in FAULTS if paths[host] == path])
+        clause(f"{id}{n}", name.partition(",")[0], method | ({"path": path} if "path" in method else {}),
+               {metric: limit}, hosts=[host for host in FAULTS if paths[host] == path])
         for n, path in enumerate(dict.fromkeys(paths.values()))
         for id, limit in (("met", met), ("missed", missed))
     ]  # fmt: skip

@@ -1,6 +1,7 @@
 """SSH signatures on a run's SHA256SUMS, made and checked by `ssh-keygen -Y`."""
 
 import hashlib
+import os
 import re
 import shutil
 import subprocess
@@ -79,7 +80,10 @@ def _signers(signature: Path, manifest: bytes, allowed: Path) -> tuple[str, ...]
 def _ssh_keygen(message: bytes, *arguments: str, timeout: float | None = 60) -> "subprocess.CompletedProcess[bytes]":
     if not (program := shutil.which("ssh-keygen")):
         raise GpuacceptError("signatures need ssh-keygen from OpenSSH 8.2 or later; install openssh-client")
+    # With the message on its standard input and a display at hand, it would not ask for a passphrase on the terminal.
+    hidden = ("DISPLAY", "WAYLAND_DISPLAY") if os.isatty(0) else ()
+    env = {name: value for name, value in os.environ.items() if name not in hidden}
     try:
-        return subprocess.run([program, "-Y", *arguments], input=message, capture_output=True, timeout=timeout)
+        return subprocess.run([program, "-Y", *arguments], input=message, capture_output=True, timeout=timeout, env=env)
     except subprocess.TimeoutExpired:
         raise GpuacceptError(f"ssh-keygen did not answer within {timeout:g} s") from None

@@ -10,7 +10,16 @@ from ..verdict.reading import Label, Unknown
 from .gpu_survey import Survey
 
 _HARDWARE_IN_DEPLOYMENT = re.compile("remap|retire|inforom|sram", re.IGNORECASE)
-_COULD_NOT_RUN = re.compile(r"out of memory|alloc|permission|librar|driver version|api call|abort|running", re.I)
+_COULD_NOT_RUN = re.compile(
+    "out of memory|alloc|permission|librar|driver version|api call|cuda (api|context|device)|abort|process"
+    "|internal error|could not query|unable to",
+    re.IGNORECASE,
+)
+# Of dcgm_errors.h: faults of memory, cooling, PCIe and NVLink, and too low a speed.
+_HARDWARE_ERRORS = frozenset(
+    (*range(3, 11), *range(13, 17), 30, 31, *range(40, 44), 45, 46, 50, 52, 57, 58, 62, 70, 71, 79, 80, 81,
+     *range(83, 88), 98, 99, 100, *range(102, 108), 109, 110, 111)
+)  # fmt: skip
 
 
 def diagnostic(evidence: Round, survey: Survey) -> Label | Unknown:
@@ -38,6 +47,8 @@ def diagnostic(evidence: Round, survey: Survey) -> Label | Unknown:
 
 
 def _blames_hardware(result: Result) -> bool:
+    if result.error_ids or not result.warned:
+        return bool(result.error_ids & _HARDWARE_ERRORS)
     if result.category == "Deployment":  # persistence mode, permissions and the like
         return bool(_HARDWARE_IN_DEPLOYMENT.search(result.said) and not _COULD_NOT_RUN.search(result.said))
     return bool(result.gpus) and not _COULD_NOT_RUN.search(result.said)

@@ -7,7 +7,7 @@ from typing import Any
 
 from .gpus import Gpu, given
 
-_WITHOUT_PARTITIONS = re.compile(r"\bMI(25|50|60|100|2\d\dX?)\b|Radeon")
+_BEFORE_MI300 = re.compile(r"\bMI(25|50|60|100|2\d\dX?)\b|Radeon")
 
 
 def model_of(*names: Any) -> str | None:
@@ -26,10 +26,14 @@ def virtualization_of(model: str | None) -> str | None:
     return "none" if model and re.search("Instinct|Radeon", model) else None
 
 
+def is_before_mi300(model: str | None) -> bool:
+    return bool(model and _BEFORE_MI300.search(model))
+
+
 def partition_of(mode: Any, model: str | None) -> str | None:
     if isinstance(mode, str) and re.fullmatch("[A-Z]PX", mode):
         return "" if mode == "SPX" else mode
-    return "" if model and _WITHOUT_PARTITIONS.search(model) and virtualization_of(model) == "none" else None
+    return "" if is_before_mi300(model) and virtualization_of(model) == "none" else None
 
 
 def whole_gpus(entries: list[Gpu]) -> list[Gpu]:

@@ -4,7 +4,7 @@ import contextlib
 from typing import Any
 
 from ..errors import Unmeasurable
-from .amd_gpus import model_of, partition_of, virtualization_of, whole_gpus
+from .amd_gpus import is_before_mi300, model_of, partition_of, virtualization_of, whole_gpus
 from .gpus import Gpu, first_json, given, number, pci_address, pcie_generation, sections, size, version, within
 
 Entry = dict[str, Any]
@@ -20,6 +20,8 @@ _SLOWDOWNS = {
 def parse_entries(text: str) -> dict[int, Entry]:
     """Any subcommand's report, by the GPU's number."""
     document = first_json(text, "amd-smi")
+    if sections(document) and "cpu" in sections(document)[0]:  # on an AMD host, the CPUs have a document of their own
+        document = first_json(text.partition("\n]")[2], "amd-smi")
     listed = document.get("gpu_data", [document]) if isinstance(document, dict) else document
     entries = {entry["gpu"]: entry for entry in sections(listed) if type(entry.get("gpu")) is int}
     if not entries or len(entries) != len(listed):
@@ -67,7 +69,7 @@ def _gpu(index: int, entry: Entry) -> Gpu:
         uncorrected_errors=errors + deferred if errors is not None and (counted or ecc or errors) else None,
         partition=partition_of(mode, model),
         virtualization=virtualization_of(model),
-        slowdowns=_slowdowns(entry),
+        slowdowns=_slowdowns(entry, model),
         slowdown_counters={cause: count for cause, count in counters.items() if count is not None},
     )
 
@@ -77,11 +79,12 @@ def _lanes(value: Any) -> float | None:
     return lanes if (lanes := number(value)) and lanes <= 32 else None
 
 
-def _slowdowns(entry: Entry) -> tuple[str, ...] | None:
+def _slowdowns(entry: Entry, model: str | None) -> tuple[str, ...] | None:
     states = {cause: within(entry, "throttle", f"{key}_violation_status") for key, cause in _SLOWDOWNS.items()}
     active = tuple(cause for cause, state in states.items() if state == "ACTIVE")
-    # THROTTLED alone does not tell heat from the power limit.
-    answered = states["socket heat"] == "NOT ACTIVE" or within(entry, "power", "throttle_status") == "UNTHROTTLED"
+    # THROTTLED alone does not tell heat from the power limit, and an MI300's driver may say UNTHROTTLED regardless.
+    unthrottled = within(entry, "power", "throttle_status") == "UNTHROTTLED" and is_before_mi300(model)
+    answered = states["socket heat"] == "NOT ACTIVE" or unthrottled
     return active if active or answered else None
 
 

@@ -16,6 +16,8 @@ class Result:
     gpus: frozenset[int]  # empty where it is about the host
     status: str  # "pass", "fail", "warn", "skip" or whatever else it said, in small letters
     said: str
+    warned: bool  # `said` is its warnings, and not a mere remark
+    error_ids: frozenset[int]  # as in dcgm_errors.h; older releases give none
 
 
 def parse_results(text: str) -> list[Result]:
@@ -37,7 +39,10 @@ def parse_results(text: str) -> list[Result]:
 def _result(category: str, test: str, entry: dict[str, Any]) -> Result:
     named = entry.get("gpu_ids", entry.get("gpu_id", entry.get("entity_id", "")))
     gpus = re.findall(r"\b\d{1,4}\b", str(named), re.ASCII) if entry.get("entity_group", "GPU") == "GPU" else []
-    notes = entry.get("warnings") or entry.get("info") or []
+    warnings = entry.get("warnings")
+    notes = warnings or entry.get("info") or []
+    ids = frozenset(each["error_id"] for each in sections(warnings) if type(each.get("error_id")) is int)
     texts = [within(note, "warning") or note for note in (notes if isinstance(notes, list) else [notes])]
     said, status = one_line(" ".join(map(str, texts)), 240), one_line(str(entry.get("status", "absent")), 20).lower()
-    return Result(one_line(category, 40), one_line(test, 60), frozenset(map(int, gpus)), status, said)
+    where = frozenset(map(int, gpus))
+    return Result(one_line(category, 40), one_line(test, 60), where, status, said, bool(warnings), ids)

@@ -37,7 +37,8 @@ def counts_between(before: str, after: str) -> CacheCounts:
 
     prompt_tokens = risen(*PROMPT_TOKENS)
     if (cached := risen(SGLANG_HITS)) is not None:
-        on_device = rises.get((SGLANG_HITS, "device"), 0.0) if (SGLANG_HITS, "") not in rises else None
+        of_no_tier = rises.get((SGLANG_HITS, ""), 0.0) + rises.get((SGLANG_HITS, "total"), 0.0)
+        on_device = None if of_no_tier else rises.get((SGLANG_HITS, "device"), 0.0)
         return CacheCounts(prompt_tokens, _ratio(cached, prompt_tokens), _ratio(on_device, prompt_tokens))
     hits, queries = (risen(*names) for names in zip(*VLLM_GPU_CACHE, strict=True))
     on_gpu = _ratio(hits, queries) if queries else 0.0 if queries == 0 and prompt_tokens else None

@@ -30,6 +30,8 @@ _REPAIRS = {
     "ecc_errors/unrepairable_memory": "some memory cannot be repaired",
     "ecc_errors/channel_repair_pending": "a memory channel repair is pending",
     "ecc_errors/tpc_repair_pending": "a TPC repair is pending",
+    "gpu_reset_status/reset_required": "the driver asks for a reset",
+    "gpu_reset_status/drain_and_reset_recommended": "the driver recommends a reset",
 }
 _WITHOUT_MIG = re.compile(
     r"\b(Kepler|Maxwell|Pascal|Volta|Turing|Ada|GeForce|Quadro|Tesla [KMPVT]\d+S?|A(2|10G?|16|40)|RTX A\d+)\b"
@@ -119,7 +121,7 @@ def _repairs(gpu: Element) -> tuple[str, ...] | None:
     needed = [_REPAIRS[path] for path, answer in answers.items() if answer == "Yes"]
     if (action := given(_text(gpu, "gpu_recovery_action"))) not in (None, "None"):
         needed.append(f"the driver asks for '{action}'")
-    memory_answered = any(answer == "No" for path, answer in answers.items() if not path.startswith("ecc_errors"))
+    memory_answered = any(answer == "No" for path, answer in answers.items() if path.startswith(("remap", "retire")))
     return tuple(dict.fromkeys(needed)) if needed or memory_answered else None
 
 

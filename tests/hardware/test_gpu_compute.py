@@ -163,6 +163,8 @@ def report(*statuses, said="", category="Hardware", old=False):
         (("Fail", "Pass"), {"category": "Deployment", "said": "Persistence mode is disabled"}, "fail", "set-up"),
         (("Fail", "Pass"), {"category": "Deployment", "said": "Row remapping failure"}, "fail", ""),
         (("Fail", "Pass"), {"said": "CUDA error: out of memory"}, "fail", "set-up"),
+        (("Fail", "Pass"), {"said": "There was an internal error during the test"}, "fail", "set-up"),
+        (("Fail", "Pass"), {"said": "GPU 0 is running at PCI link width 8X"}, "fail", ""),
     ],
 )
 def test_diagnostic(statuses, details, value, doubt, old):
@@ -172,6 +174,16 @@ def test_diagnostic(statuses, details, value, doubt, old):
     assert not isinstance(label, Unknown)
     assert (label.value, bool(label.doubt)) == (value, bool(doubt))
     assert doubt in label.doubt
+
+
+@pytest.mark.parametrize(("error_id", "blamed"), [(29, False), (51, False), (85, True)])
+def test_an_error_id_decides_and_a_remark_blames_nothing(error_id, blamed):
+    failure = {"entity_id": 0, "status": "Fail", "warnings": [{"error_id": error_id, "warning": "See the log"}]}
+    test = {"name": "software", "results": [failure], "test_summary": {"status": "Fail", "info": ["No SRAM count"]}}
+    printed = json.dumps({"DCGM Diagnostic": {"test_categories": [{"category": "Deployment", "tests": [test]}]}})
+    evidence = Round.of({"job.json": b'{"steps": [{"name": "dcgmi"}]}', "dcgmi.stdout": printed.encode()})
+    label = diagnostic(evidence, Survey("nvidia-smi", []))
+    assert (label.value, not label.doubt) == ("fail", blamed)
 
 
 def test_a_diagnostic_needs_no_pytorch(lease):

@@ -116,7 +116,7 @@ def test_other_reports_are_refused(parse, name, why):
 def test_real_amd_reports_add_to_the_static_one():
     reports = sample("amd-smi/metric_power_6.1_doc.json"), sample("amd-smi/list_host_doc.txt")
     (gpu,) = amd_smi.parse_gpus(amd_report(amd_static("0000:0c:00.0")), *reports)
-    assert (gpu.uuid, gpu.slowdowns, gpu.power_limit) == ("67ff74a1-0000-1000-8081-b5b9fd6edd00", (), 750)
+    assert (gpu.uuid, gpu.slowdowns, gpu.power_limit) == ("67ff74a1-0000-1000-8081-b5b9fd6edd00", None, 750)
 
 
 @pytest.mark.parametrize(
@@ -200,3 +200,21 @@ def test_text_in_a_numeric_field_is_never_a_number(nothing):
     (gpu,) = nvidia_smi.parse_gpus(re.sub(r">\d+(\.00 W| MiB|x)?<(?!/attached)", f">{nothing}<", nvidia_xml({})))
     amounts = (gpu.memory, gpu.free_memory, gpu.power_limit, gpu.pcie_width, gpu.uncorrected_errors, gpu.remapped_rows)
     assert amounts == (None,) * 6
+
+
+def test_an_older_drivers_call_for_a_reset_is_a_repair():
+    status = "<gpu_reset_status><reset_required>Yes</reset_required></gpu_reset_status></gpu>"
+    (gpu,) = nvidia_smi.parse_gpus(fake_gpus.nvidia_xml({}).replace("</gpu>", status))
+    assert gpu.repairs == ("the driver asks for a reset",)
+
+
+@pytest.mark.parametrize(("model", "slowdowns"), [("AMD Instinct MI210", ()), ("AMD Instinct MI300X", None)])
+def test_unthrottled_counts_only_where_the_driver_means_it(model, slowdowns):
+    static = fake_gpus.amd_report(fake_gpus.amd_static("0000:03:00.0", model))
+    (gpu,) = amd_smi.parse_gpus(static, fake_gpus.amd_report({"power": {"throttle_status": "UNTHROTTLED"}}))
+    assert gpu.slowdowns == slowdowns
+
+
+def test_a_document_about_the_cpus_is_passed_over():
+    static = fake_gpus.amd_report(fake_gpus.amd_static("0000:03:00.0"))
+    assert len(amd_smi.parse_gpus(f'[\n    {{"cpu": 0}}\n]\n{static}')) == 1

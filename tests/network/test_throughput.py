@@ -196,3 +196,10 @@ def test_our_own_limits_cannot_fail_a_link(report, busy, why):
 def test_a_log_too_coarse_to_show_a_stall_proves_nothing():
     reading = read(iperf3_report([5 * 10**8] * 2, step=5))["sustained_bandwidth"]
     assert (reading.low, reading.high) == (-float("inf"), float("inf"))
+
+
+def test_an_iperf3_that_miscounts_is_refused(lease):
+    hosts(lease, 2)
+    lease.tool("iperf3", printing("iperf 3.1.7"))
+    case = lease.measure(throughput(method={"peer": "gpu-02"}, hosts="gpu-01")).case()
+    assert (case["verdict"], "3.1.7 is too old" in case["reason"]) == ("error", True)

@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import math
+import re
 
 from .. import network
+from ..basics import Refusal
 from ..job import Job
 from ..resources import usable_cpus
 
@@ -13,6 +15,9 @@ OVERRUN_SECONDS = 45
 
 
 def run(job: Job) -> None:
+    # Earlier ones lack options that are needed, or count bytes that arrive after the end.
+    if old := re.match(r"iperf (2|3\.[0-4])\b\S*", job.run("version", ["iperf3", "--version"]).stdout):
+        raise Refusal(f"{old[0]} is too old; install iperf3 3.5 or later, or hand one over under `tools`")
     network.in_role(job, _serve, _measure)
 
 
@@ -38,7 +43,6 @@ def _serve(job: Job) -> None:
 
 def _measure(job: Job) -> None:
     args = job.args
-    job.site.require("iperf3")
     address = network.route_to_peer(job)
     ports = args["server"]["ports"] if args["server"] else [args["peer_port"] or 5201]
     seconds = math.ceil(args["duration"])

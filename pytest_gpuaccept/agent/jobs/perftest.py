@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
+import contextlib
+import os
+
 from .. import network
-from ..basics import Refusal
+from ..basics import Refusal, read_text
 from ..job import Job
 
 LATENCY_EXCHANGES = 20_000
@@ -18,7 +21,10 @@ def _commands(job: Job) -> dict[str, list[str]]:
     """Both ends need the same options."""
     args = job.args
     job.site.require("ib_write_bw")
+    if ":" in args["address"]:
+        raise Refusal(f"perftest meets its peer over IPv4; give {args['peer']} such an `address` in the hosts file")
     device, _, number = _device(job).partition(":")
+    job.facts["near"] = _move_near(device)
     common = ["-F", f"--ib-dev={device}", f"--ib-port={number or 1}"]
     common += [] if args["gid_index"] is None else [f"--gid-index={args['gid_index']}"]
     bandwidth = ["ib_write_bw", *common, "--report_gbits", f"--size={args['message_size']}"]
@@ -41,13 +47,22 @@ def _device(job: Job) -> str:
     return device
 
 
+def _move_near(device: str) -> bool:
+    """On the far socket, perftest may reach half of the port's rate. Whether it cannot be there."""
+    with contextlib.suppress(OSError, ValueError):
+        mask = int(read_text(f"{network.SYSFS}/infiniband/{device}/device/local_cpus").replace(",", ""), 16)
+        os.sched_setaffinity(0, [cpu for cpu in range(mask.bit_length()) if mask >> cpu & 1])
+        return True
+    return not os.path.exists("/sys/devices/system/node/node1")
+
+
 def _serve(job: Job) -> None:
     commands = _commands(job)
     ports = dict(zip(commands, network.ports_from(job.args["port"], len(commands))))
     network.await_listeners(
         {port: job.start(name, [*commands[name], f"--port={port}"], job.task.lifetime) for name, port in ports.items()}
     )
-    network.offer(job, ports=ports)
+    network.offer(job, ports=ports, near=job.facts["near"])
 
 
 def _measure(job: Job) -> None:

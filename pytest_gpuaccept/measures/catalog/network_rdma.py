@@ -1,4 +1,4 @@
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Annotated, Any
 
 from pydantic import AfterValidator, Field
@@ -13,7 +13,7 @@ from ...tools.perftest import parse_bandwidths, parse_latencies
 from ...verdict.reading import Findings, Reading, Unknown
 from ..base import Context, Footprint
 from ..network.batches import BATCHES, mean_of_printed
-from ..network.between import BetweenHosts, PeerMethod
+from ..network.between import BetweenHosts, PeerMethod, each_reading
 from ..network.ports import Port, of_rdma
 
 PRINTED_RATE, PRINTED_TIME = 0.01e9 / 8, 0.01e-6  # perftest's last digit
@@ -44,7 +44,7 @@ class RdmaMethod(PeerMethod):
     gid_index: Index | None = None
     """The address to use on RoCE, as `show_gids` lists it. By default perftest chooses."""
     gpu: Index | None = None
-    """Move data between the memories of this GPU at each end (GPUDirect RDMA). By default, host memory."""
+    """For `bandwidth`, use the memory of this GPU at each end (GPUDirect RDMA). By default, host memory."""
 
 
 class NetworkRdma(BetweenHosts[RdmaMethod]):
@@ -93,12 +93,19 @@ class NetworkRdma(BetweenHosts[RdmaMethod]):
             findings["latency"] = mean_of_printed(latencies, PRINTED_TIME).noting(f"on {device}")
         except Unmeasurable as error:
             findings["latency"] = Unknown(str(error) if "latency-0" in test.steps else "an end lacks ib_write_lat")
-        return findings
+        return _allowing_for_distance(findings, [test])
 
     def read_total(self, method: RdmaMethod, evidence: Mapping[str, Round]) -> Findings:
         totals = [sum(batch) for batch in zip(*(_bandwidths(method, each) for each in evidence.values()), strict=True)]
         findings: Findings = {"bandwidth": mean_of_printed(totals, PRINTED_RATE * len(evidence))}
-        return self.with_biases(findings, evidence.values())
+        return self.with_biases(_allowing_for_distance(findings, evidence.values()), evidence.values())
+
+
+def _allowing_for_distance(findings: Findings, tests: Iterable[Round]) -> Findings:
+    if all(test.facts["near"] and test.record["args"]["server"]["near"] for test in tests):
+        return findings
+    why = "perftest could not be kept on the CPUs nearest to the port; allow the tenant those at both ends"
+    return each_reading(findings, lambda name, it: (it.may_be_lower if name == "latency" else it.may_be_higher)(why))
 
 
 def _bandwidths(method: RdmaMethod, test: Round) -> list[float]:

@@ -89,10 +89,20 @@ def _cache_state(method: InferenceMethod, log: RequestLog) -> Iterator[Doubt]:
     if unprimed > CHANCE_HITS * len(log):
         yield Doubt(f"{unprimed:,} of the requests that were to prime the cache failed", hurts=(TIMES, RATES, HITS))
     if method.cache == "restore":
-        if (hits := log.counters.gpu_hit_ratio or 0) > _explained_hits(log):
-            yield Doubt(f"{hits:.0%} of the prompt tokens were still in GPU memory; the eviction did not work", ALL)
+        yield from _eviction(method, log)
     elif (hits := log.hit_ratio or 0) > method.primed_share + _explained_hits(log):
         yield Doubt(f"the server took {hits:.0%} of the prompt tokens from a cache, too many for `{method.cache}`", ALL)
+
+
+def _eviction(method: InferenceMethod, log: RequestLog) -> Iterator[Doubt]:
+    counters, explained = log.counters, _explained_hits(log)
+    if (hits := counters.gpu_hit_ratio or 0) > explained:
+        yield Doubt(f"{hits:.0%} of the prompt tokens were still in GPU memory; the eviction did not work", ALL)
+    elif counters.gpu_hit_ratio is None and (counters.hit_ratio or 0) > explained and method.evict != "reset":
+        yield Doubt("the server's counters do not say whether its hits were in GPU memory; use `evict: reset`", ALL)
+    elif log.evidence.facts.get("reset_by") == "/flush_cache" and (log.hit_ratio or 0) <= explained:
+        why = "nothing was restored, and SGLang's flush also empties its cache in host memory; use `evict_tokens`"
+        yield Doubt(why, hurts=(TIMES, RATES, HITS))
 
 
 def _explained_hits(log: RequestLog) -> float:
