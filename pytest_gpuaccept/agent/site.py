@@ -23,7 +23,9 @@ class Site:
         workdir = settings.get("workdir")
         # /var/tmp outlives a reboot, and unlike a home folder it is not shared between hosts.
         self._bases = [workdir] if workdir else ["/var/tmp", "/tmp", os.environ.get("TMPDIR", "~"), "/dev/shm"]
-        self._named_places: list[str] = settings.get("path", [])
+        self._inherited = {name: value for name, value in os.environ.items() if name != "BASH_ENV"}
+        places = [*settings.get("path", []), *os.environ.get("PATH", "").split(":"), *USUAL_PLACES.split(":")]
+        self._places = [place for place in dict.fromkeys(map(os.path.expanduser, places)) if os.path.isabs(place)]
         self._root = ""
         self.handed_tools = ""
 
@@ -49,12 +51,10 @@ class Site:
 
     def search_path(self) -> list[str]:
         handed = [os.path.join(self.handed_tools, "bin"), self.handed_tools] if self.handed_tools else []
-        places = [*handed, *self._named_places, *os.environ.get("PATH", "").split(":"), *USUAL_PLACES.split(":")]
-        return [place for place in dict.fromkeys(map(os.path.expanduser, places)) if os.path.isabs(place)]
+        return [*handed, *self._places]
 
     def environment(self) -> dict[str, str]:
-        kept = {name: value for name, value in os.environ.items() if name != "BASH_ENV"}
-        return {**kept, "PATH": ":".join(self.search_path()), "LC_ALL": "C"}
+        return {**self._inherited, "PATH": ":".join(self.search_path()), "LC_ALL": "C"}
 
     def find(self, tool: str) -> str | None:
         candidates = [tool] if "/" in tool else (os.path.join(place, tool) for place in self.search_path())

@@ -112,23 +112,22 @@ class ContractPlugin:
             self._progress = Progress(self._config, self._session)
         return (yield)
 
-    @pytest.hookimpl(wrapper=True, tryfirst=True)
-    def pytest_runtest_protocol(self, item: pytest.Item) -> Generator[None, object, object]:
-        if self._session and self._progress and isinstance(item, CaseItem):
-            began = time.monotonic()
-            with self._surviving_a_full_disk(), self._progress.showing(item.case.measurement):
-                item.result = self._session.settle(item.case)
-            if self._mishap:
-                pytest.exit(self._mishap, pytest.ExitCode.INTERRUPTED)
-            item.seconds = time.monotonic() - began
-        return (yield)
-
-    @pytest.hookimpl(wrapper=True, trylast=True)
-    def pytest_runtest_makereport(self, item: pytest.Item) -> Generator[None, pytest.TestReport, pytest.TestReport]:
-        report = yield
-        if report.when == "call" and isinstance(item, CaseItem) and item.result:
-            outcomes.put_verdict(report, item, item.result)
-        return report
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_runtest_protocol(self, item: pytest.Item) -> bool | None:
+        """A case has no fixtures and prints nothing, and no plugin may run it again until it passes."""
+        if not (self._session and self._progress and isinstance(item, CaseItem)):
+            return None
+        began = time.time()
+        with self._surviving_a_full_disk(), self._progress.showing(item.case.measurement):
+            result = self._session.settle(item.case)
+        if self._mishap:
+            pytest.exit(self._mishap, pytest.ExitCode.INTERRUPTED)
+        hook = self._config.hook
+        hook.pytest_runtest_logstart(nodeid=item.nodeid, location=item.location)
+        for report in outcomes.reports_of(item, result, began):
+            hook.pytest_runtest_logreport(report=report)
+        hook.pytest_runtest_logfinish(nodeid=item.nodeid, location=item.location)
+        return True
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_report_teststatus(self, report: pytest.TestReport) -> outcomes.Status | None:

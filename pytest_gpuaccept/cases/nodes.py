@@ -8,7 +8,6 @@ from typing import Any
 import pytest
 
 from ..run.plan import Case, Plan
-from ..run.record import CaseResult
 
 _PYTESTS_OWN_MARKS = {"skip", "skipif", "xfail", "parametrize", "usefixtures", "filterwarnings", "tryfirst", "trylast"}
 
@@ -39,11 +38,9 @@ class CaseItem(pytest.Item):
         super().__init__(**keys)
         self.case = case
         self.line = line
-        self.result: CaseResult | None = None  # set before it runs, outside pytest's capture
-        self.seconds = 0.0
 
     def runtest(self) -> None:
-        """The verdict is put on the report by `pytest_runtest_makereport`; a traceback would only cost time."""
+        """`ContractPlugin.pytest_runtest_protocol` reports the verdict itself."""
 
     def reportinfo(self) -> tuple[Path, int, str]:
         return self.path, self.line - 1, self.case.key

@@ -1,6 +1,8 @@
 """The five verdicts in terms of pytest's three outcomes, and the exit status."""
 
+import time
 from collections.abc import Iterable
+from typing import Literal
 
 import pytest
 
@@ -26,23 +28,26 @@ def sentence(result: CaseResult) -> str:
     return f"{verdict}: clause {result.clause}, {result.metric} on {result.host}: {result.reason}"
 
 
-def put_verdict(report: pytest.TestReport, item: CaseItem, result: CaseResult) -> None:
+def reports_of(item: CaseItem, result: CaseResult, began: float) -> list[pytest.TestReport]:
     """An outcome of our own would read as a pass in JUnit, so the verdict travels beside it."""
-    properties = [
-        ("verdict", result.verdict),
-        ("force", result.force),
-        ("limit", result.limit),
-        ("measured", result.shown),
+    properties = {"verdict": result.verdict, "force": result.force, "limit": result.limit, "measured": result.shown}
+    keywords: dict[str, Literal[1]] = dict.fromkeys(item.keywords, 1)
+    now = time.time()
+    phases: tuple[Literal["setup", "call", "teardown"], ...] = ("setup", "call", "teardown")
+    reports = [
+        pytest.TestReport(
+            item.nodeid, item.location, keywords, "passed", None, phase, (), 0, now, now, properties.items()
+        )
+        for phase in phases
     ]
-    item.user_properties += properties
-    report.user_properties += properties
-    report.duration = item.seconds
-    if result.verdict == "pass":
-        return
-    if result.guaranteed and result.verdict != "not_run":
-        report.outcome, report.longrepr = "failed", sentence(result)
-    else:
-        report.outcome, report.longrepr = "skipped", (str(item.path), item.line, sentence(result))
+    call = reports[1]
+    call.start, call.duration = began, max(now - began, 0)
+    if result.verdict != "pass":
+        if result.guaranteed and result.verdict != "not_run":
+            call.outcome, call.longrepr = "failed", sentence(result)
+        else:
+            call.outcome, call.longrepr = "skipped", (str(item.path), item.line, sentence(result))
+    return reports
 
 
 def status_of(report: pytest.TestReport) -> Status | None:

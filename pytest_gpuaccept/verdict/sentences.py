@@ -30,7 +30,8 @@ class Wording:
     def amount(self, value: float) -> str:
         """With enough figures that a miss never looks equal to its limit."""
         bound = self.bound(value)
-        apart = (digits for digits in range(3, 13) if self._show(value, digits) != self._show(bound, digits))
+        tries = range(3, 13) if value != bound else ()
+        apart = (digits for digits in tries if self._show(value, digits) != self._show(bound, digits))
         return self._show(value, next(apart, 3))
 
     def interval(self, reading: Reading) -> str:
