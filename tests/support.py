@@ -117,6 +117,7 @@ class Lease:
                 session.settle(case)
         finally:
             results = session.end(stop_hosts=False)
+            session.close()
         write_signoff(session.assessment, results)
         folder.seal(session.record)
         return Outcome(folder.path)

@@ -68,6 +68,7 @@ def _surveyed(draft: Draft, inventory: Inventory) -> list[tuple[Case, CaseResult
             return [(case, session.settle(case)) for case in cases]
         finally:
             session.end(stop_hosts=True)
+            session.close()
 
 
 def _is_settled(result: CaseResult) -> bool:

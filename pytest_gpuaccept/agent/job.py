@@ -14,6 +14,11 @@ from .site import Site
 from .spool import JobFolder
 
 
+def home() -> str:
+    folder = os.path.expanduser("~")
+    return folder if os.path.isdir(folder) else "/"
+
+
 class Task:
     """One request from the controller: the state that all its rounds share."""
 
@@ -70,8 +75,7 @@ class Job:
         """Start a tenant's command, in their home folder."""
         # Without pipefail, `missing-tool | wc -l` would read as a clean 0.
         shell = ["bash", "--norc", "-o", "pipefail"] if self.site.find("bash") else ["sh"]
-        home = os.path.expanduser("~")
-        return self.start(name, [*shell, "-c", script], timeout, env, home if os.path.isdir(home) else "/")
+        return self.start(name, [*shell, "-c", script], timeout, env, home())
 
     def leave_running(self, process: Process) -> None:
         """Spare what an ended command started in the background, such as the tenant's own server."""

@@ -93,7 +93,8 @@ def _command(step: dict[str, Any], volume: str, round_name: str) -> str:
         if _VARIABLE.fullmatch(key)
     ]
     command = " ".join([*variables, shlex.quote(name), *(_word(each, volume) for each in arguments)])
-    return f"(cd && {command})" if name in ("bash", "sh") else command  # a tenant's command ran in the home folder
+    at_home = name in ("bash", "sh") or step["name"] == "command"  # as a tenant's command ran
+    return f"(cd && {command})" if at_home else command
 
 
 def _word(word: str, volume: str) -> str:

@@ -140,12 +140,13 @@ class ContractPlugin:
             return
         # After a full disk the hosts' jobs go on, and keep their evidence for the resumed run.
         stop_hosts = session.exitstatus == pytest.ExitCode.INTERRUPTED and not self._mishap
-        with self._surviving_a_full_disk():
-            self._results = self._session.end(stop_hosts)
-        with self._surviving_a_full_disk():
-            yield
-            if self._results:
-                self._publish(self._session, self._results)
+        with contextlib.closing(self._session):
+            with self._surviving_a_full_disk():
+                self._results = self._session.end(stop_hosts)
+            with self._surviving_a_full_disk():
+                yield
+                if self._results:
+                    self._publish(self._session, self._results)
         if self._mishap:
             session.exitstatus = pytest.ExitCode.INTERRUPTED
         elif self._results and session.exitstatus in (pytest.ExitCode.OK, pytest.ExitCode.TESTS_FAILED):

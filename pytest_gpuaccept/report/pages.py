@@ -1,11 +1,13 @@
 """Fills the templates. Whatever is put into one is escaped."""
 
+import contextlib
 import re
 from datetime import UTC, datetime
 from functools import cache
 from typing import Any
 
-from jinja2 import Environment, PackageLoader, StrictUndefined
+from jinja2 import Environment, FileSystemBytecodeCache, PackageLoader, StrictUndefined
+from jinja2.bccache import Bucket
 from markupsafe import Markup, escape
 
 from .. import __version__
@@ -31,6 +33,20 @@ def _with_code(text: str) -> Markup:
     return Markup(re.sub("`([^`]+)`", r"<code>\1</code>", str(escape(text))))
 
 
+class _Cache(FileSystemBytecodeCache):
+    def dump_bytecode(self, bucket: Bucket) -> None:
+        with contextlib.suppress(OSError):
+            super().dump_bytecode(bucket)
+
+
+def _compiled_templates() -> _Cache | None:
+    """In a private folder of Jinja's own. Compiling takes longer than filling in."""
+    try:
+        return _Cache(pattern=f"gpuaccept-{__version__}-%s")
+    except (OSError, RuntimeError):
+        return None
+
+
 @cache
 def _environment() -> Environment:
     environment = Environment(
@@ -40,6 +56,7 @@ def _environment() -> Environment:
         trim_blocks=True,
         lstrip_blocks=True,
         auto_reload=False,
+        bytecode_cache=_compiled_templates(),
     )
     environment.filters.update(utc=utc, counted=counted, css_string=_css_string, with_code=_with_code)
     environment.globals.update(version=__version__)

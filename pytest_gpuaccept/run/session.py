@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import threading
 from collections import defaultdict
 from datetime import UTC, datetime
 from pathlib import Path
@@ -55,6 +56,7 @@ class Session:
         self._judged: dict[str, CaseResult] = {}
         self._sitting_out: dict[str | None, dict[str, str]] = {}
         self._has_loose_ends = self._measuring = self._begun = False
+        self._releasing: threading.Thread | None = None
 
     def _begin(self) -> None:
         self._begun = True
@@ -78,18 +80,25 @@ class Session:
         return result
 
     def end(self, stop_hosts: bool) -> Results:
-        """Stops what still runs on the hosts, and writes the results whatever has happened."""
+        """Writes the results whatever has happened. Meanwhile the hosts stop and clean up, which `close` waits for."""
+        self._fleet.stopping.set()
         if stop_hosts or not (self._has_loose_ends or self._measuring):
-            self._release_hosts()
+            self._releasing = threading.Thread(target=self._release_hosts, daemon=True)
+            self._releasing.start()
         for toolbox in self._fleet.toolboxes.values():
             write_json(self.folder.evidence / f"tools-{toolbox.sha256[:16]}.json", toolbox.files)
-        self._fleet.close()
         unreached = any(self.assessment.is_selected(case) and case.key not in self._judged for case in self.plan.cases)
         self.record.finished = not (unreached or self._has_loose_ends or self._lifecycle.waiting)
         self.record.ended = datetime.now(UTC).replace(microsecond=0)
         results = self.assessment.results()
         self.folder.write(results)
         return results
+
+    def close(self) -> None:
+        if self._releasing:
+            with contextlib.suppress(KeyboardInterrupt):
+                self._releasing.join()
+        self._fleet.close()
 
     def _measure(self, measurement: Measurement) -> None:
         if measurement.event:
@@ -170,7 +179,5 @@ class Session:
             with contextlib.suppress(GpuacceptError):
                 self._fleet[name].attempt({"op": "release", "wait": RELEASE_SECONDS})
 
-        self._fleet.stopping.set()
         reached = [name for name, each in self._fleet.connections.items() if each.hello and not each.failure]
-        with contextlib.suppress(KeyboardInterrupt):
-            run_at_once(release, reached, self._fleet.stopping, patience=RELEASE_SECONDS + 1)
+        run_at_once(release, reached, self._fleet.stopping, patience=RELEASE_SECONDS + 1)

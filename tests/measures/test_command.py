@@ -1,3 +1,6 @@
+import os
+from pathlib import Path
+
 import pytest
 from support import command
 
@@ -44,3 +47,12 @@ def test_a_broken_command_is_never_a_zero(lease, run, method, said):
     case = lease.measure(command("1", run, "at most 0", method=method)).case()
     assert case["verdict"] == "error"
     assert said in case["reason"]
+
+
+@pytest.mark.parametrize(
+    ("run", "printed"), [("realpath .", os.path.realpath(Path.home())), ("bare", "x"), ("echo -e a", "a")]
+)
+def test_plain_words_mean_what_they_do_in_a_shell(lease, run, printed):
+    lease.tool("bare", "echo x")
+    lease.tool("echo", "#!/bin/sh\nexit 1")
+    assert lease.measure(command("1", run, printed)).verdict == "accepted"

@@ -2,9 +2,29 @@
 
 from __future__ import annotations
 
-from ..job import Job
+import re
+
+from ..job import Job, home
+
+_PLAIN_WORDS = re.compile(r"\w[\w.+-]*( [\w./%=,:@+-]+)*", re.ASCII)
+_ALSO_BUILT_IN = ("echo", "false", "kill", "printf", "pwd", "test", "time", "true")
 
 
 def run(job: Job) -> None:
+    script, timeout = job.args["run"], job.args["timeout"]
     job.together()
-    job.shell("command", job.args["run"], job.args["timeout"]).wait()
+    if _needs_no_shell(job, script):
+        job.run("command", script.split(), timeout, cwd=home())
+    else:
+        job.shell("command", script, timeout).wait()
+
+
+def _needs_no_shell(job: Job, script: str) -> bool:
+    """As make does: starting a shell takes longer than most checks."""
+    name = script.partition(" ")[0]
+    path = job.site.find(name) if _PLAIN_WORDS.fullmatch(script) and name not in _ALSO_BUILT_IN else None
+    try:
+        with open(path or "", "rb", buffering=0) as program:
+            return program.read(4) == b"\x7fELF"
+    except OSError:
+        return False
