@@ -9,6 +9,7 @@ import shlex
 import sys
 import threading
 import time
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from common import clause, print_table, serve_tokens, start
@@ -49,7 +50,7 @@ FAULTS = {
     "fills": "fallocate -l $(($(stat -f -c '%a * %S' /mnt/data) - 65536)) /mnt/data/filler",
     "read-only": "mount -o remount,ro /mnt/data || xfs_io -x -c shutdown /mnt/data",
     "killed": f"pkill -9 -f '{TOOLS}' || pkill -9 -f 'gpuaccept_[a]gent'",
-    "hangs": "pkill -STOP -u 4242",
+    "hangs": "pkill -STOP -u 4242; pkill -STOP sshd",
     "link-drops": "pkill -9 -f '^sshd: tenant'",
     "clock-ahead": "echo +2h > /tmp/clock",
     "clock-back": "echo -2h > /tmp/clock",
@@ -72,7 +73,7 @@ def strike(lab, host, over):
 def leftovers(lab, host, folder):
     """After the host has been put right, as its provider would."""
     if host == "hangs":
-        lab.as_root(host, "pkill -CONT -u 4242")
+        lab.as_root(host, "pkill -CONT -u 4242; pkill -CONT sshd")
     if host == "read-only":
         lab.as_root(host, "umount -l /mnt/data")
         lab.reboot(host)
@@ -105,7 +106,7 @@ def one_day(name):
         strikes = [threading.Thread(target=strike, args=(lab, host, over)) for host in FAULTS if FAULTS[host]]
         for each in strikes:
             each.start()
-        start(lab, clauses, "--contract-disrupt", rejoin="2 s").wait()
+        start(lab, clauses, "--contract-disrupt", rejoin="2 s", timeout="5 s").wait(300)
         over.set()
         cases = json.loads(next(lab.dir.glob("acceptance/*/results.json")).read_text())["cases"]
         left = {host: leftovers(lab, host, folder) for host, folder in folders.items()}
@@ -136,7 +137,8 @@ def cell(name, host, cases, left, harmed):
 def main(names):
     if not FAKETIME:
         sys.exit("install libfaketime")
-    rows = [one_day(name) for name in LOADS if not names or name in names]
+    with ThreadPoolExecutor(3) as pool:  # most of the time goes to waiting for the host that hangs
+        rows = list(pool.map(one_day, [name for name in LOADS if not names or name in names]))
     print_table(("measure", *FAULTS), rows)
     return any("WRONG" in row for row in rows)
 

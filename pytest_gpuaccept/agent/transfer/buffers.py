@@ -7,10 +7,12 @@ import ctypes
 import errno
 import mmap
 import os
+import time
 
 from ..basics import Refusal
 
 ALIGNMENT = 4096
+THROTTLE_MEMORY = 0.22  # seconds; Linux's throttle would grant the time since a trial read to the timed ones, as credit
 libc = ctypes.CDLL(None, use_errno=True)
 libc.fallocate.argtypes = (ctypes.c_int, ctypes.c_int, ctypes.c_int64, ctypes.c_int64)
 libc.memcmp.argtypes = (ctypes.c_void_p, ctypes.c_void_p, ctypes.c_size_t)
@@ -84,7 +86,9 @@ def flush(path: str) -> None:
 
 
 def reads_directly(path: str) -> bool:
-    return _accepted(path, os.O_RDONLY)
+    accepted = _accepted(path, os.O_RDONLY)
+    time.sleep(THROTTLE_MEMORY)
+    return accepted
 
 
 def writes_directly(folder: str) -> bool:
