@@ -46,6 +46,18 @@ def accept(lab: Lab, clauses, *options, **site) -> Run:
     return Run(seconds, usage.ru_maxrss * 1024, results["cases"], results["verdict"])
 
 
+def timed(folder: Path, program: str, *arguments: object) -> tuple[float, int]:
+    """The seconds and the bytes of memory that one of this environment's programs took."""
+    with (folder / "output").open("w") as output:
+        began = time.monotonic()
+        command = [Path(sys.executable).with_name(program), *arguments]
+        _, status, usage = os.wait4(subprocess.Popen(command, cwd=folder, stdout=output, stderr=output).pid, 0)
+    seconds, printed = time.monotonic() - began, (folder / "output").read_text()
+    if os.waitstatus_to_exitcode(status) not in (0, 1, 10) or "Traceback" in printed:
+        raise SystemExit(printed)
+    return seconds, usage.ru_maxrss * 1024
+
+
 def serve_tokens(lab: Lab, host: str, ttft: float, per_token: float) -> None:
     """A model server of known timing, on port 8000 of the host's own loopback."""
     shutil.copy(Path(__file__).with_name("timed_server.py"), lab.dir / host / "bin")

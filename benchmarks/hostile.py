@@ -1,4 +1,4 @@
-"""A hostile day: each measure meets each fault in the middle of its load, on lab hosts. Needs root and libfaketime.
+"""A hostile day: each measure meets each fault in the middle of its load, on lab hosts. Needs root and cc.
 
 Every clause has one limit that the host truly meets and one that it truly misses. The first must never fail and the
 second never pass; the tenant's files must be untouched, and nothing of ours may be left running or on the volume.
@@ -6,22 +6,35 @@ second never pass; the tenant's files must be untouched, and nothing of ours may
 
 import json
 import shlex
+import subprocess
 import sys
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
 
 from common import clause, print_table, serve_tokens, start
 from lab import Host, Lab
 
 RATE = 40_000_000
 ODD = "a b:c'd\"e$f,g"
-FAKETIME = next(Path("/usr/lib").glob("*/faketime/libfaketimeMT.so.1"), None)
-OWN_CLOCK = (
-    f"export LD_PRELOAD={FAKETIME} FAKETIME_TIMESTAMP_FILE=/tmp/clock FAKETIME_NO_CACHE=1 "
-    "FAKETIME_DONT_FAKE_MONOTONIC=1 FAKETIME_FORCE_MONOTONIC_FIX=0\n"
-)
+# No namespace has a wall clock of its own, so a library moves it for the tenant's programs.
+CLOCK = """
+#include <sys/syscall.h>
+#include <sys/time.h>
+#include <time.h>
+#include <unistd.h>
+int clock_gettime(clockid_t clock, struct timespec *now) {
+    int status = syscall(SYS_clock_gettime, clock, now);
+    if (clock == CLOCK_REALTIME) now->tv_sec += 7200 * (!access("/tmp/ahead", F_OK) - !access("/tmp/back", F_OK));
+    return status;
+}
+int gettimeofday(struct timeval *now, void *zone) {
+    struct timespec fine;
+    clock_gettime(CLOCK_REALTIME, &fine);
+    TIMESPEC_TO_TIMEVAL(now, &fine);
+    return 0;
+}
+"""
 OUR_PROCESSES = "gpuaccept_agent|fio --|iperf3 --|small_files"
 TIMED = {"duration": "5 s", "warmup": "0 s"}
 DISK = {"path": "/mnt/data"}
@@ -52,14 +65,14 @@ FAULTS = {
     "killed": f"pkill -9 -f '{TOOLS}' || pkill -9 -f 'gpuaccept_[a]gent'",
     "hangs": "pkill -STOP -u 4242; pkill -STOP sshd",
     "link-drops": "pkill -9 -f '^sshd: tenant'",
-    "clock-ahead": "echo +2h > /tmp/clock",
-    "clock-back": "echo -2h > /tmp/clock",
+    "clock-ahead": "touch /tmp/ahead",
+    "clock-back": "touch /tmp/back",
 }
 
 
 def host_for(fault):
     limits = {"read_bytes_s": RATE, "write_bytes_s": RATE, "read_iops": 400, "send_bits_s": 8 * RATE}
-    return Host(fault, 1 << 30, **limits, bashrc=OWN_CLOCK if "clock" in fault else "", at_boot="echo +0 > /tmp/clock")
+    return Host(fault, 1 << 30, **limits, bashrc="export LD_PRELOAD=/tmp/clock.so" if "clock" in fault else "")
 
 
 def strike(lab, host, over):
@@ -97,6 +110,9 @@ def one_day(name):
         for id, limit in (("met", met), ("missed", missed))
     ]  # fmt: skip
     with Lab(*map(host_for, FAULTS), Host("peer", 0)) as lab:
+        for host in (host for host in FAULTS if "clock" in host):
+            build = ["cc", "-D_GNU_SOURCE", "-shared", "-fPIC", "-xc", "-", "-o", lab.dir / host / "tmp" / "clock.so"]
+            subprocess.run(build, input=CLOCK, text=True, check=True)
         folders = {host: shlex.quote(path) for host, path in paths.items()}
         for host, folder in folders.items():
             lab.ssh(host, f"mkdir {folder} && echo precious > {folder}/own && sync -f {folder}")
@@ -135,8 +151,6 @@ def cell(name, host, cases, left, harmed):
 
 
 def main(names):
-    if not FAKETIME:
-        sys.exit("install libfaketime")
     with ThreadPoolExecutor(3) as pool:  # most of the time goes to waiting for the host that hangs
         rows = list(pool.map(one_day, [name for name in LOADS if not names or name in names]))
     print_table(("measure", *FAULTS), rows)

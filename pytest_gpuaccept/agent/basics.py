@@ -65,6 +65,14 @@ def read_lines(path: str) -> list[Any]:
         return []
 
 
+def how_it_ended(name: str, status: int | None, stdout: str, stderr: str) -> str:
+    """Of a program that failed, with its last words."""
+    ending = f"was killed by signal {-status}" if status and status < 0 else f"ended with status {status}"
+    said = stderr.strip() or stdout.strip()
+    tail = said if len(said) <= 300 else said[-300:].partition("\n")[2] or said[-300:]
+    return f"{name} {ending}" + (f": {tail}" if tail else "")
+
+
 def utc(seconds: float) -> str:
     return time.strftime("%Y-%m-%dT%H:%M:%S", time.gmtime(seconds)) + f".{int(seconds % 1 * 1000):03}Z"
 

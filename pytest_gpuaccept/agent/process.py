@@ -10,7 +10,7 @@ import threading
 import time
 from typing import Any
 
-from .basics import Refusal, utc
+from .basics import Refusal, how_it_ended, utc
 
 LARGEST_OUTPUT = 32 << 20
 GRACE_SECONDS = 2
@@ -74,8 +74,7 @@ class Process:
 
     def check(self) -> Process:
         if self.exit:
-            last_words = (self.stderr.strip() or self.stdout.strip())[-300:]
-            raise Refusal(f"{self.step['name']} ended with status {self.exit}: {last_words}")
+            raise Refusal(how_it_ended(self.step["name"], self.exit, self.stdout, self.stderr))
         return self
 
     def stop(self) -> None:

@@ -42,6 +42,15 @@ def create(folder: str) -> None:
         raise Refusal(f"cannot write in {parent}: {error.strerror}; `path` must be a folder of the tenant's") from None
 
 
+def is_gone(folder: str) -> bool:
+    """A broken volume gives another error, and may show the folder again once it is mended."""
+    try:
+        os.lstat(folder)
+    except OSError as error:
+        return isinstance(error, FileNotFoundError)
+    return False
+
+
 def remove(folder: str) -> None:
     import shutil
 

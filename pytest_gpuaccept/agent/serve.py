@@ -89,14 +89,12 @@ class Agent:
             for job in alive:
                 job.stop()
             time.sleep(0.03)
-        for job in () if alive else jobs:
-            job.clean_up()
-        return {"alive": len(alive)}
+        return {"alive": len(alive), "left": [folder for job in jobs if not alive for folder in job.clean_up()]}
 
     def on_release(self, request: dict[str, Any], payload: bytes) -> dict[str, Any]:
-        """As `on_stop`, and then leave nothing of the run."""
+        """As `on_stop`, and then leave nothing of the run, unless a later one must finish cleaning up."""
         reply, run_folder = self.on_stop(request, payload), self.site.run_folder(create=False)
-        if run_folder and not reply["alive"]:
+        if run_folder and not reply["alive"] and not reply["left"]:
             spool.remove_tree(run_folder)
         return reply
 

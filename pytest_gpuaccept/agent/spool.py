@@ -85,8 +85,8 @@ class JobFolder:
             file.writelines(json.dumps(item) + "\n" for item in read_lines(self._belongings) if "pid" not in item)
         os.replace(self._belongings + ".part", self._belongings)
 
-    def clean_up(self) -> None:
-        """Also for a job that was killed before it could do so itself."""
+    def clean_up(self) -> list[str]:
+        """Also for a job that was killed before it could do so itself. Returns the folders that are left."""
         belongings = read_lines(self._belongings)
         for item in belongings:
             same = item.get("ticks") and item["ticks"] == start_ticks(item["pid"])
@@ -98,9 +98,11 @@ class JobFolder:
         ]
         for folder in folders:
             scratch.remove(folder)
-        if belongings and not any(map(os.path.exists, folders)):
+        left = [folder for folder in folders if not scratch.is_gone(folder)]
+        if belongings and not left:
             with contextlib.suppress(FileNotFoundError):
                 os.remove(self._belongings)
+        return left
 
     def put_question(self, number: int, value: Any) -> None:
         write_json(os.path.join(self.path, "question"), {"number": number, "value": value})

@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any
 
+from ..agent.basics import how_it_ended
 from ..errors import Unmeasurable
 from ..language.text import one_line
 
@@ -64,9 +65,8 @@ class Round:
         if step not in self.steps:
             raise Unmeasurable(f"{step} did not run")
         if (status := self.steps[step].get("exit")) != 0:
-            said = one_line((self.text(f"{step}.stderr").strip() or self.text(f"{step}.stdout").strip())[-300:])
-            ending = f"was killed by signal {-status}" if status and status < 0 else f"ended with status {status}"
-            raise Unmeasurable(f"{step} {ending}{f': {said}' if said else ''}")
+            ending = how_it_ended(step, status, self.text(f"{step}.stdout"), self.text(f"{step}.stderr"))
+            raise Unmeasurable(one_line(ending, 400))
         return self.text(f"{step}.stdout")
 
     def beside(self, suffix: str) -> "Round":

@@ -12,6 +12,7 @@ from ..errors import GpuacceptError, Unreachable
 from ..evidence.files import write_json, write_whole
 from ..hosts.fleet import Fleet, run_at_once
 from ..hosts.inventory import Inventory
+from ..language.text import one_line
 from .assessment import Assessment
 from .collector import HostCollector
 from .earlier import EarlierRuns
@@ -177,7 +178,8 @@ class Session:
     def _release_hosts(self) -> None:
         def release(name: str) -> None:
             with contextlib.suppress(GpuacceptError):
-                self._fleet[name].attempt({"op": "release", "wait": RELEASE_SECONDS})
+                for folder in self._fleet[name].attempt({"op": "release", "wait": RELEASE_SECONDS})["left"]:
+                    self.notices.append(f"{name}: {one_line(str(folder))} is left; the next run tries to remove it")
 
         reached = [name for name, each in self._fleet.connections.items() if each.hello and not each.failure]
         run_at_once(release, reached, self._fleet.stopping, patience=RELEASE_SECONDS + 1)

@@ -78,7 +78,8 @@ def test_the_weak_contract_in_the_docs_has_the_weaknesses_that_it_names():
 
 
 @pytest.mark.parametrize("name", HOSTS_FILES)
-def test_a_hosts_file_is_sound(name, validators, tmp_path):
+def test_a_hosts_file_is_sound(name, validators, tmp_path, monkeypatch):
+    monkeypatch.setenv("SLURM_JOB_NODELIST", "node[1-2]")
     (tmp_path / "hosts.yaml").write_text(HOSTS_FILES[name])
     try:
         load_inventory(tmp_path / "hosts.yaml")

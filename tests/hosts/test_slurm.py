@@ -77,6 +77,6 @@ def test_a_job_that_ends_with_its_step_is_an_error_and_is_not_repeated(lease, sl
     lease.hosts(entries={"node1": {"via": SRUN}}).write(command("1", f"echo >> {starts}; sleep 20; echo 1", "1"))
     controller = lease.start()
     wait_until(starts.exists)
-    output_of("scancel", "--signal=KILL", "--user=root")
+    output_of("scancel", "--signal=KILL", *output_of("squeue", "-h", "-o", "%i").split())
     run = lease.finish(controller)
     assert (run.case()["verdict"], starts.read_text()) == ("error", "\n"), run.output

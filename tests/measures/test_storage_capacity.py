@@ -73,6 +73,7 @@ def test_a_pools_size_can_only_overstate(pool):
 
 def test_a_quota_that_ran_out_bounds_the_space():
     proof = {"written": 90, "held": 10, "held_is_whole": True, "full": True, "unsure": 1}
+    proof |= {"held_after": 10, "used_after": 10}
     usable = read(proof, type="nfs4", network=True, devices=[])["usable"]
     assert (usable.low, usable.high) == (100, 101)
     assert read(proof | {"held_is_whole": False}, network=True)["usable"].high == math.inf
@@ -80,3 +81,9 @@ def test_a_quota_that_ran_out_bounds_the_space():
 
 def test_memory_is_not_storage():
     assert isinstance(read(type="tmpfs", memory=True)["usable"], Unknown)
+
+
+def test_space_that_the_tenant_took_meanwhile_is_not_the_providers_shortfall():
+    proof = {"written": 50, "held": 10, "held_is_whole": True, "full": True, "unsure": 1, "held_after": 50}
+    usable = read(proof, type="nfs4", network=True, devices=[])["usable"]
+    assert (usable.low, usable.high) == (60, 101)

@@ -10,6 +10,7 @@ from typing import Any
 from .. import scratch
 from ..basics import Refusal
 from ..job import Job
+from ..mounts import describe
 
 PIECE_BYTES = 4 << 20
 FILE_BYTES = 1 << 30  # below any filesystem's limit for one file
@@ -26,6 +27,8 @@ def run(job: Job) -> None:
             job.facts["proof"].update(_Filler(folder, job.args["prove"]).fill())
         finally:
             scratch.remove(folder)
+        if job.facts["proof"]["full"]:  # the tenant may have been writing too
+            job.facts["proof"].update(held_after=_tenant_bytes(mount)[0], used_after=describe(mount["path"])["used"])
 
 
 def _tenant_bytes(mount: dict[str, Any]) -> tuple[int, bool]:

@@ -98,6 +98,8 @@ def _proven(mount: Mount, proof: dict[str, Any], pooled: bool) -> dict[str, Part
         ceiling, why = math.inf, "only that much was tried; raise `prove`"
     else:
         ceiling, why, note = written + proof["unsure"], "", f"{note} before the space ran out"
+        if (grown := proof["held_after" if pooled else "used_after"] - held) > proof["unsure"]:
+            ceiling, why = ceiling + grown, f"other files grew by {show(grown, SIZE)} meanwhile; repeat it when idle"
     usable = Reading(written + held, written + held, ceiling + held, why, note=note)
     if pooled and not proof["held_is_whole"]:
         usable = usable.may_be_higher("files elsewhere may count against the same quota; set `path` to its top folder")
