@@ -8,7 +8,7 @@ from typing import Any, Iterator
 
 from .basics import Interrupted
 
-STOPPED = "the job was stopped"
+STOPPED = "the job was stopped on the host"
 OVERDUE = "the job passed its deadline on the host"
 
 

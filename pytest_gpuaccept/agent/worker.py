@@ -120,7 +120,7 @@ def _work(task: Task, request: dict[str, Any]) -> dict[str, Any]:
                     ending["error"] = "an earlier round failed"
                     break
     except (Exception, Interrupted) as error:
-        ending = {"error": explain(error), "stopped": str(error) == signals.STOPPED}
+        ending = {"error": explain(error), "stopped": str(error) == signals.STOPPED and task.folder.stopped_by_us}
     write_json(os.path.join(task.folder.path, "ending"), ending)
     return ending
 

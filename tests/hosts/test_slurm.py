@@ -1,4 +1,7 @@
-"""A real Slurm of two nodes on loopback. Opt in with GPUACCEPT_TEST_SLURM=1, as root, with slurm-wlm installed."""
+"""A real Slurm of two nodes on loopback. Opt in with GPUACCEPT_TEST_SLURM=1, as root, with slurm-wlm installed.
+
+Slurm needs the machine's name to resolve to loopback, and any one address besides.
+"""
 
 import contextlib
 import os
@@ -56,6 +59,7 @@ def slurm(lease, monkeypatch):
         start("slurmctld", "-D")
         for node in ("node1", "node2"):
             start("slurmd", "-D", "-N", node)
+        daemons.callback(lambda: print((folder / "log").read_text()))  # shown if the test fails
         wait_until(lambda: output_of("sinfo", "-h", "-o", "%t %D").split() == ["idle", "2"])
         yield
 
@@ -77,6 +81,6 @@ def test_a_job_that_ends_with_its_step_is_an_error_and_is_not_repeated(lease, sl
     lease.hosts(entries={"node1": {"via": SRUN}}).write(command("1", f"echo >> {starts}; sleep 20; echo 1", "1"))
     controller = lease.start()
     wait_until(starts.exists)
-    output_of("scancel", "--signal=KILL", *output_of("squeue", "-h", "-o", "%i").split())
+    output_of("scancel", *output_of("squeue", "-h", "-o", "%i").split())
     run = lease.finish(controller)
     assert (run.case()["verdict"], starts.read_text()) == ("error", "\n"), run.output
