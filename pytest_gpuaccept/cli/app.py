@@ -1,6 +1,7 @@
 """`gpuaccept`: everything that is not a test run."""
 
 import importlib
+import io
 import pkgutil
 import sys
 
@@ -28,6 +29,8 @@ def build() -> typer.Typer:
 
 
 def main() -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # a title may be in a script that the locale lacks
     try:
         build()(prog_name="gpuaccept")
     except GpuacceptError as error:

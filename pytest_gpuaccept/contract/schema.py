@@ -13,7 +13,9 @@ Keys = Annotated[dict[str, Any], BeforeValidator(lambda value: value or {})]
 
 class Gate(Section):
     id: Name
+    """What clauses and `--contract-gate` name it by."""
     title: Text | None = None
+    """For the pages."""
     stop_loss: YesNo = True
     """Whether a host that fails here sits out the later gates."""
 
@@ -39,6 +41,7 @@ def _check_fee(fee: str) -> str:
 
 class Remedy(Section):
     text: Text | None = None
+    """The remedy in words. `remedy: TEXT` is short for this."""
     credits: Annotated[list[CreditTier], AfterValidator(_check_tiers)] = Field(default_factory=list)
     """A calendar month earns one credit, by the tier of its worst breach."""
     claim_within: Duration | None = None
@@ -49,19 +52,27 @@ class Remedy(Section):
 
 class ClauseKeys(Section):
     id: Name
+    """Its number in the lease, as text: 4.10 is not 4.1."""
     title: Text | None = None
+    """For the pages. By default the measure's name."""
     text: Text | None = None
     """The clause's own words in the lease."""
     gate: Name | None = None
+    """The id of one of `gates`."""
     hosts: Texts = Field(default_factory=lambda: ["all"], min_length=1)
     """Names, groups or patterns."""
     measure: Annotated[Text, AnyCase]
+    """The name of a measure."""
     method: Keys = Field(default_factory=dict)
+    """That measure's keys."""
     require: Keys
     """A limit for each metric."""
     force: Annotated[Literal["guaranteed", "target"], AnyCase] = "guaranteed"
+    """A target is measured and shown, and never rejects."""
     scope: Annotated[Literal["each", "total"], AnyCase] = "each"
+    """For a total, all hosts start together and their sum is judged."""
     tolerance: Tolerance | None = None
+    """Instead of the contract's."""
     each: Keys = Field(default_factory=dict)
     """The clause once for each of these values of a method's key."""
     after: Name | None = None
@@ -71,6 +82,7 @@ class ClauseKeys(Section):
     retest: YesNo | None = None
     """Whether `--contract-periodic` runs it. By default it does if the clause is light."""
     remedy: Annotated[Remedy, BeforeValidator(lambda v: {"text": v} if isinstance(v, str) else v)] | None = None
+    """What a breach is worth."""
 
 
 class ContractKeys(Section):
@@ -90,4 +102,6 @@ class ContractKeys(Section):
     traffic_cap: Size = 100 * 10**9
     """The most public traffic that one run may cause, over all `network.egress` clauses, hosts, repeats and arms."""
     gates: list[Gate] = Field(default_factory=list)
+    """Stages, in the order in which they run."""
     clauses: list[Any] = Field(min_length=1)
+    """What is promised."""

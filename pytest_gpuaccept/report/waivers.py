@@ -1,15 +1,14 @@
 """The waivers file: who lets which cases go, why, and until when."""
 
-import contextlib
-import re
 from dataclasses import dataclass
-from datetime import date, datetime
+from datetime import date
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 from pydantic import BeforeValidator, Field
 
 from ..hosts.inventory import select
+from ..language.dates import parse_date
 from ..language.fields import Name, Section, Text, Texts
 from ..language.text import as_key, plain, quoted, suggest
 from ..language.validate import validate
@@ -17,20 +16,6 @@ from ..language.yamlfile import YamlFile
 from ..run.record import CaseResult
 
 MOST_WAIVERS = 1000
-_DATE_FORMS = ("%Y %m %d", "%d %m %Y", "%m %d %Y", "%d %B %Y", "%d %b %Y", "%B %d %Y", "%b %d %Y")
-
-
-def parse_date(text: Any) -> date:
-    words = re.sub(r"(?<=\d)(st|nd|rd|th)\b|[-/.,年月日]", " ", plain(str(text))[:60]).strip()
-    readings = set()
-    for form in _DATE_FORMS:
-        with contextlib.suppress(ValueError):
-            readings.add(datetime.strptime(words, form).date())
-    if len(readings) > 1:
-        raise ValueError(f"{quoted(text)} has two readings; write {' or '.join(map(str, sorted(readings)))}")
-    if not readings:
-        raise ValueError(f"{quoted(str(text))} is not a date; write it like 2027-03-31")
-    return readings.pop()
 
 
 Words = Annotated[Text, BeforeValidator(lambda value: value.strip() if isinstance(value, str) else value)]
@@ -43,7 +28,7 @@ class WaiverKeys(Section):
     each: dict[str, Text] = Field(default_factory=dict)
     name: Words
     reason: Words
-    expires: Annotated[date, BeforeValidator(parse_date)]
+    expires: Annotated[date, BeforeValidator(lambda value: parse_date(str(value)))]
 
 
 class WaiversFile(Section):

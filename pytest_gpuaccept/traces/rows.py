@@ -103,6 +103,8 @@ def _tokens(value: Any, names: Sequence[str]) -> int:
 
 def _block_id(value: Any) -> int:
     """Real hashes are wider than 64 bits, or are text."""
+    if (type(value) is float and value.is_integer()) or (type(value) is str and value.isdecimal() and len(value) < 40):
+        value = int(value)
     if type(value) not in (int, str):
         raise BadRow("`hash_ids` must be a list of whole numbers or of words")
     if isinstance(value, int) and -(2**63) <= value < 2**63:

@@ -6,12 +6,14 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime
 
-from ..language.text import as_key, quoted
+from ..language.dates import TwoReadings, parse_date
+from ..language.text import as_key, plain, quoted
 from .rows import BLOCKS, OUTPUT_TOKENS, PROMPT_TOKENS, TEXT, TIMES, BadRow, Rows
 
 SEPARATORS = ",;\t|"
 LATEST_SECONDS = 1e11  # a larger count since 1970 is in some finer unit
 _EPOCH = datetime(1970, 1, 1)
+_DAY_AND_TIME = re.compile(r"(.+?) (\d\d?)(:\S+) ?([AP]M|)", re.IGNORECASE)
 _WORDS = re.compile(r"[^\s,;|\[\]'\"]+")
 
 
@@ -60,9 +62,12 @@ class Table:
     def _seconds(self, cell: str) -> float | None:
         if not cell:
             return None
-        dated = cell[4:5] in ("-", "/") and cell[:4].isdigit()
+        cell = cell if cell.isascii() else plain(cell)
+        dated = ":" in cell or (cell[4:5] in ("-", "/") and cell[:4].isdigit())
         try:
             seconds = _since_1970(cell) if dated else self._number(cell)
+        except TwoReadings as error:
+            raise BadRow(str(error)) from None
         except (ValueError, OverflowError):
             shown = quoted(cell) if len(cell) <= 40 else "the value"
             raise BadRow(
@@ -81,6 +86,9 @@ class Table:
 
 
 def _since_1970(cell: str) -> float:
+    if cell[4:5] != "-" and (parts := _DAY_AND_TIME.fullmatch(cell[:80])):
+        hour = int(parts[2]) % 12 + 12 * (parts[4].upper() == "PM") if parts[4] else int(parts[2])
+        cell = f"{parse_date(parts[1])} {hour:02}{parts[3]}"
     moment = datetime.fromisoformat(cell.replace("/", "-"))
     return (moment - (_EPOCH.replace(tzinfo=UTC) if moment.tzinfo else _EPOCH)).total_seconds()
 

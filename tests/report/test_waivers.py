@@ -8,9 +8,10 @@ from filed_runs import Page, file_run
 from support import command
 
 from pytest_gpuaccept.errors import Mistakes
+from pytest_gpuaccept.language.dates import parse_date
 from pytest_gpuaccept.report.joining import join
 from pytest_gpuaccept.report.signoff import signoff_page
-from pytest_gpuaccept.report.waivers import load_waivers, parse_date
+from pytest_gpuaccept.report.waivers import load_waivers
 
 GRANTED = {"clause": "4.10", "name": "Head of Procurement", "reason": "Replaced in May", "expires": "2126-05-31"}
 

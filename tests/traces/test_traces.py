@@ -145,3 +145,14 @@ def test_a_generated_trace_follows_its_seed_and_shares_what_was_asked():
     assert trace.arrivals[-1] == pytest.approx(200, rel=0.1)
     varied = generate_trace(500, 1000, spread=0.5).prompt_tokens
     assert 500 <= varied.min() < 600 < 1400 < varied.max() <= 1500
+
+
+@pytest.mark.parametrize("later", ["17/11/2023 14:00:05", "11/17/2023 2:00:05 PM", "17 Nov 2023 14:00:05"])
+def test_dates_as_spreadsheets_write_them(load, later):
+    trace = load(f"TIMESTAMP,ContextTokens,GeneratedTokens\n2023-11-17 14:00:00,5,5\n{later},5,5\n")
+    assert trace.arrivals.tolist() == [0, 5]
+
+
+def test_a_date_with_two_readings_is_refused(load):
+    with pytest.raises(Mistakes, match="2023-02-11 or 2023-11-02"):
+        load("TIMESTAMP,ContextTokens,GeneratedTokens\n02/11/2023 14:00:00,5,5\n")

@@ -18,19 +18,19 @@ def command(
     title: Annotated[str | None, typer.Option(help="The contract; by default the latest run's.")] = None,
 ) -> None:
     """Show each clause over time: breaches, drift, swaps, and the credits to claim."""
-    from datetime import UTC, date, datetime
+    from datetime import UTC, datetime
 
     from ...audit.history import History
     from ...audit.timeline import Timeline
     from ...errors import GpuacceptError
     from ...evidence.files import write_whole
-    from ...language.text import quoted
+    from ...language.dates import parse_date
     from ...report.history_text import history_lines
 
     try:
-        first_day = date.fromisoformat(since) if since else None
-    except ValueError:
-        raise GpuacceptError(f"--since: {quoted(since or '')} is not a date like 2027-03-01") from None
+        first_day = parse_date(since) if since else None
+    except ValueError as error:
+        raise GpuacceptError(f"--since: {error}") from None
     history = History(Timeline(runs, title, first_day), datetime.now(UTC).date())
     typer.echo("\n".join(history_lines(history)))
     if html:
