@@ -43,6 +43,8 @@ class Progress:
         if over.wait(0.5 if self._expected[measurement] >= WORTH_A_LINE else WORTH_A_LINE):
             return
         terminal.ensure_newline()
+        if terminal.config.get_terminal_writer().width_of_current_line:  # dots, with -q
+            terminal.write("\n")
         while True:
             elapsed = time.monotonic() - began
             left = max(self._expected[measurement] - elapsed, 0) + later
