@@ -26,7 +26,7 @@ def procedure(measure: Measure[Any]) -> str:
 
 def keys_of(method: Method) -> list[Key]:
     """Every key with its resolved value, the shared `repeats` and `setup` last."""
-    values = method.model_dump(by_alias=True)
+    values = method.model_dump(by_alias=True) | dict.fromkeys(method.idle_keys())
     return [
         Key(name, show_value(values[name], field), method.states(name), meaning_of(field))
         for name, field in fields_of(type(method)).items()

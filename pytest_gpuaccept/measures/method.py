@@ -28,6 +28,10 @@ class Method(Section):
         """Whether the contract wrote this key, rather than leaving it to its default."""
         return key in self._stated
 
+    def idle_keys(self) -> set[str]:
+        """Keys that have no effect as the others stand, so pages show them as not set."""
+        return set()
+
     def stating(self, keys: frozenset[str]) -> Self:
         self._stated = keys
         return self

@@ -29,6 +29,9 @@ class CapacityMethod(VolumeMethod):
     prove: Annotated[int, BeforeValidator(_amount_or_yes), WithJsonSchema({"type": ["string", "boolean"]}), SIZE] = 0
     """`yes` or a size: write that much for real, flush it and remove it. It needs `--contract-disrupt`."""
 
+    def idle_keys(self) -> set[str]:
+        return set() if self.prove else {"prove"}
+
 
 class Capacity(Measure[CapacityMethod]):
     """The mount behind the path, its block devices and its `statvfs` figures are recorded. The size of a shared, pooled

@@ -49,6 +49,9 @@ class IoMethod(TimedMethod, VolumeMethod):
     engine: Annotated[Literal["auto", "libaio", "io_uring", "posixaio", "psync"], AnyCase] = "auto"
     """fio's I/O engine. `auto` is libaio, or io_uring where fio lacks it."""
 
+    def idle_keys(self) -> set[str]:
+        return set() if self.pattern == "randrw" else {"read_share"}
+
 
 class StorageIo(Measure[IoMethod]):
     """fio writes a working set of incompressible data in full, in a fresh folder under the path, and then runs the
