@@ -49,6 +49,7 @@ def unfinished_run(folder, clauses, hosts, evidence):
     write_lease(folder, clauses, {f"gpu-[001-{hosts:03}]": {"via": ["false"]}})
     plan, run = open_plan(folder / "lease.yaml", None)[0], RunFolder.new_in(folder / "acceptance")
     run.write(new_record(run, plan, plan.cases))
+    (run.path / "contract.yaml").write_bytes((folder / "lease.yaml").read_bytes())
     for shelf in evidence.glob("*/here"):
         for host in plan.roster.hosts:
             shutil.copytree(shelf, run.evidence / shelf.parent.name / host)

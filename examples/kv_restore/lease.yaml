@@ -1,6 +1,6 @@
 # run.py fills in the two addresses.
 contract: KV cache on disk
-parties: {customer: Acme AI, provider: Example Cloud}
+parties: {customer: Example AI, provider: Example Cloud}
 clauses:
   - id: 1
     title: A cache restored from disk, against recomputing it

@@ -14,6 +14,7 @@ from ..hosts.fleet import Fleet
 from ..hosts.inventory import Host, Inventory
 from ..language.text import listed, one_line
 from ..language.units import SIZE, show
+from ..measures.catalog.host import HIDDEN
 from ..measures.volumes import root_disk_note, why_pooled
 from ..run.plan import Plan
 from .needs import Need, Question, needs_of
@@ -152,8 +153,13 @@ def _endpoint(question: Question, answer: Answer, host: Host) -> Iterator[Fault]
             yield "obstacle", f"{problem}; start the model server, or correct `endpoint`"
 
 
+def _cgroup(question: Question, answer: Answer, host: Host) -> Iterator[Fault]:
+    if answer.get("hidden"):
+        yield "obstacle", f"a limit on CPUs or memory cannot pass, as {HIDDEN}"
+
+
 _READERS: dict[str, Callable[[Question, Answer, Host], Iterator[Fault]]] = {
-    "spool": _spool, "tool": _tool, "probe": _probe, "volume": _volume, "endpoint": _endpoint,
+    "spool": _spool, "tool": _tool, "probe": _probe, "volume": _volume, "endpoint": _endpoint, "cgroup": _cgroup,
 }  # fmt: skip
 
 

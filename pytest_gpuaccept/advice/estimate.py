@@ -43,13 +43,13 @@ def _step(plan: Plan, measurement: Measurement, all_terms: list[Terms]) -> Step:
     in_turns = not clause.total and any(each.shared for each in footprints)
     may_take_turns = in_turns or (not clause.total and any(each.path and each.loads for each in footprints))
     written, sent = count * sum(each.written for each in footprints), count * sum(each.sent for each in footprints)
-    # A footprint assumes an ordinary rate, and the contract may promise a higher one.
+    # A footprint assumes an ordinary rate, and the contract may name another.
     promised = _promised_rate(all_terms) * (1 if clause.total else count) * len(footprints)
     moved = promised * getattr(terms.method, "duration", 0)
     if getattr(terms.method, "pattern", "").endswith("write"):
         written = max(written, moved)
     if terms.measure.name == "network.throughput":
-        sent = max(sent, moved)
+        sent = moved or sent
     arms = [method for method in (terms.method, terms.baseline) if method]
     return Step(
         clause.keys.gate,
@@ -74,7 +74,7 @@ def _promised_rate(all_terms: list[Terms]) -> float:
         each.limit.low
         for terms in all_terms
         for each in terms.requirements
-        if each.metric.dimension is BANDWIDTH and terms.force == "guaranteed"
+        if each.metric.dimension is BANDWIDTH
         if isinstance(each.limit, Range) and not each.limit.relative
     )
     return max(floors, default=0.0)

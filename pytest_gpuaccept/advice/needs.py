@@ -14,6 +14,7 @@ from .opening import Selection
 Question = dict[str, Any]
 # A tool that is there may still not run: a driver is not loaded, or a library is missing.
 _PROBES = {"fio": ["--version"], "iperf3": ["--version"], "nvidia-smi": ["-L"]}
+_LIMITED_BY = {"cpus": "cpu", "memory": "memory"}
 
 
 @dataclass
@@ -29,6 +30,8 @@ def needs_of(plan: Plan, selection: Selection) -> dict[str, list[Need]]:
         metrics = {each.metric.name for terms in all_terms for each in terms.requirements}
         arms = zip(measurement.terms.rounds, plan.footprints(measurement), strict=True)
         asked = [each for planned, footprint in arms for each in _questions(planned.method, footprint, metrics)]
+        if measurement.terms.measure.name == "host":
+            asked += [{"kind": "cgroup", "name": name} for metric, name in _LIMITED_BY.items() if metric in metrics]
         questions = {json.dumps(question): question for question in asked}
         for host in measurement.hosts:
             if host != NO_HOST:

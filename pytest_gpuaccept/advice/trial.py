@@ -79,6 +79,8 @@ def _is_settled(result: CaseResult) -> bool:
 
 
 def _why(result: CaseResult) -> str:
+    if result.verdict == "fail" and isinstance(result.value, float):  # against a figure that was only an example
+        return f"the trial machine shows {result.shown}, which may overstate the tenant's share, so no floor could pass"
     return f"on the trial machine {result.reason}"
 
 

@@ -9,6 +9,10 @@ from typing import Any
 from .basics import read_text
 
 
+def own_limits() -> dict[str, Any]:
+    return limits(read_text("/proc/self/cgroup"), read_text("/proc/self/mountinfo"))
+
+
 def limits(membership: str, mountinfo: str) -> dict[str, Any]:
     """The lowest limit on the way to the root; None where there is none. `hidden` names those that cannot be seen."""
     folders = {controller: _folders(controller, membership, mountinfo) for controller in ("cpu", "memory")}

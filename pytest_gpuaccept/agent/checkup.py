@@ -10,7 +10,7 @@ import threading
 import time
 from typing import Any, Callable
 
-from . import scratch, spool
+from . import cgroups, scratch, spool
 from .basics import Refusal, list_folder, read_text
 from .job import Job, Task
 from .site import Site
@@ -24,7 +24,7 @@ def ask(site: Site, args: dict[str, Any]) -> dict[str, Any]:
     """The answer to each question, in their order: what it found, or its `fault`."""
     kinds: dict[str, Callable[[Site, dict[str, Any]], dict[str, Any]]] = {
         "spool": _spool, "tool": _tool, "volume": _volume, "endpoint": _endpoint, "probe": _probe,
-        "mount_points": _mount_points,
+        "mount_points": _mount_points, "cgroup": _cgroup,
     }  # fmt: skip
     questions = args["questions"]
     answers: list[dict[str, Any]] = [{"hung": True} for _ in questions]
@@ -119,6 +119,10 @@ def _mount_points(site: Site, question: dict[str, Any]) -> dict[str, Any]:
     points = [line.split(" ")[1] for line in read_text("/proc/self/mounts").split("\n") if " " in line]
     own = [point for point in points if not re.match(r"/($|(proc|sys|dev|run|boot|etc|usr|snap|var/lib)(/|$))", point)]
     return {"paths": ["/var/tmp", os.path.expanduser("~"), *dict.fromkeys(own)][:MOST_MOUNTS]}
+
+
+def _cgroup(site: Site, question: dict[str, Any]) -> dict[str, Any]:
+    return {"hidden": question["name"] in cgroups.own_limits()["hidden"]}
 
 
 def _endpoint(site: Site, question: dict[str, Any]) -> dict[str, Any]:

@@ -11,7 +11,7 @@ from .basics import read_text
 
 
 def usable_cpus() -> float:
-    quota = cgroups.limits(read_text("/proc/self/cgroup"), read_text("/proc/self/mountinfo"))["cpu"]
+    quota = cgroups.own_limits()["cpu"]
     return float(min(len(os.sched_getaffinity(0)), quota or math.inf))
 
 

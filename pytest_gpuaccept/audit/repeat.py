@@ -35,6 +35,7 @@ def scripts_for(assessment: Assessment, cases: list[Case], host: str) -> dict[st
         for name, job in jobs.items():
             machine = job.record.get("host", {}).get("hostname", host)
             order = " Start it before the script of the same name without .server." if name.endswith(".server") else ""
+            order += " Start the script of the same name with .server first." if f"{name}.server" in jobs else ""
             where = f"This ran on {machine}; its output is in evidence/{case.measurement.id}/{host}/{name}.{order}"
             scripts[name] = [*heading, *_comment(where), *_block(job, name)]
         if not jobs:
@@ -48,6 +49,8 @@ def _heading(assessment: Assessment, cases: list[Case]) -> list[str]:
         lines += _comment(f"Clause {result.clause}, {result.metric} on {result.host}: {result.reason}")
     lines += ["#", *_comment(f"Method: {procedure(case.terms.measure)}")]
     lines += _comment("; ".join(f"{key.name}: {key.value}" for key in keys_of(case.terms.method) if key.value))
+    if case.terms.measure.where_to_read:
+        lines += _comment(f"Where to read it: {case.terms.measure.where_to_read}")
     if case.clause.total:
         lines += _comment("The limit is on the sum of all hosts, so start their scripts at the same time.")
     if case.clause.keys.after:

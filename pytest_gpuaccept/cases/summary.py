@@ -2,7 +2,7 @@
 
 import io
 import os
-from collections import Counter, defaultdict
+from collections import Counter
 
 import pytest
 from rich import box
@@ -10,8 +10,8 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from ..language.text import listed, one_line
-from ..report.folding import Row, badness, fold, host_ranges, show_margin
+from ..language.text import one_line
+from ..report.folding import Row, fold, host_ranges, sentences, show_margin
 from ..run.record import CaseResult, Results
 from ..run.session import Session
 
@@ -24,7 +24,7 @@ def write_summary(terminal: pytest.TerminalReporter, session: Session, results: 
     chosen = [case for case in results.cases if case.reason != "deselected"]
     terminal.section(one_line(results.contract.title, 60))
     terminal.write(_table(fold(chosen), terminal))
-    for lines in (_sentences(chosen), _stragglers(chosen), session.notices, [mishap] if mishap else []):
+    for lines in (sentences(chosen), _stragglers(chosen), session.notices, [mishap] if mishap else []):
         if lines:
             terminal.write_line("")
         for line in lines[:MOST_SENTENCES]:
@@ -58,26 +58,6 @@ def _table(rows: list[Row], terminal: pytest.TerminalReporter) -> str:
     width = terminal.config.get_terminal_writer().fullwidth if terminal.isatty else 160
     Console(file=page, width=width, force_terminal=terminal.hasmarkup, no_color=not terminal.hasmarkup).print(table)
     return "".join(line.rstrip() + "\n" for line in page.getvalue().splitlines())
-
-
-def _sentences(cases: list[CaseResult]) -> list[str]:
-    """One line for each distinct cause, so a dead host is one line however many clauses it has."""
-    causes = defaultdict(list)
-    for case in sorted(
-        (case for case in cases if case.verdict != "pass"), key=lambda c: (not c.guaranteed, badness(c))
-    ):
-        judged = case.verdict in ("fail", "inconclusive")
-        causes[case.verdict, case.reason, (case.clause, case.metric, str(case.variant)) if judged else None].append(
-            case
-        )
-    lines = []
-    for (verdict, reason, limit), alike in causes.items():
-        clauses = list(dict.fromkeys(case.clause for case in alike))
-        what = f"clause {clauses[0]}" if len(clauses) == 1 else f"clauses {listed(clauses)}"
-        what += f", {Row(alike).metric}" if limit else ""
-        label = "target missed" if verdict == "fail" and not alike[0].guaranteed else verdict.replace("_", " ")
-        lines.append(f"{label}: {what} on {Row(alike).hosts}: {reason}")
-    return lines
 
 
 def _stragglers(cases: list[CaseResult]) -> list[str]:

@@ -155,6 +155,7 @@ class Measure(Generic[M]):
     method: type[M]
     metrics: ClassVar[tuple[Metric, ...]]
     tried_on: ClassVar[str]  # what real thing it has met, or that it has met only recorded output
+    where_to_read: ClassVar[str] = ""  # in its tool's output, for someone who repeats it by hand
     pointers: ClassVar[frozenset[str]] = frozenset()  # keys that say where, not how much: a baseline may differ there
     on_hosts: ClassVar[bool] = True  # otherwise it has one case, under the name `contract`
     unattended: ClassVar[bool] = True  # its job needs no controller, so a soak can repeat it

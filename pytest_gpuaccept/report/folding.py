@@ -6,6 +6,7 @@ from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass
 
+from ..language.text import listed
 from ..run.record import CaseResult
 from ..verdict.rule import WORST_FIRST
 
@@ -76,3 +77,23 @@ def show_margin(margin: float | None) -> str:
     if margin is None:
         return ""
     return "0%" if not margin else f"{margin + 1:,.0f}x" if margin >= 9 else f"{margin:+.1%}"
+
+
+def sentences(cases: list[CaseResult]) -> list[str]:
+    """One line for each distinct cause, so a dead host is one line however many clauses it has."""
+    causes = defaultdict(list)
+    for case in sorted(
+        (case for case in cases if case.verdict != "pass"), key=lambda c: (not c.guaranteed, badness(c))
+    ):
+        judged = case.verdict in ("fail", "inconclusive")
+        causes[case.verdict, case.reason, (case.clause, case.metric, str(case.variant)) if judged else None].append(
+            case
+        )
+    lines = []
+    for (verdict, reason, limit), alike in causes.items():
+        clauses = list(dict.fromkeys(case.clause for case in alike))
+        what = f"clause {clauses[0]}" if len(clauses) == 1 else f"clauses {listed(clauses)}"
+        what += f", {Row(alike).metric}" if limit else ""
+        label = "target missed" if verdict == "fail" and not alike[0].guaranteed else verdict.replace("_", " ")
+        lines.append(f"{label}: {what} on {Row(alike).hosts}: {reason}")
+    return lines

@@ -39,8 +39,8 @@ class Wording:
         if reading.low == reading.high or not (low or high):
             return ""
         if low and high:
-            return f"{self._show(reading.low)} to {self._show(reading.high)}"
-        return f"{self._show(reading.low)} or more" if low else f"{self._show(reading.high)} or less"
+            return f"{self.amount(reading.low)} to {self.amount(reading.high)}"
+        return f"{self.amount(reading.low)} or more" if low else f"{self.amount(reading.high)} or less"
 
     def sentence(self, verdict: str, reading: Reading, arms: tuple[float, float] | None) -> str:
         found = self._against_baseline(reading.value, arms) if arms else self._found(reading.value)

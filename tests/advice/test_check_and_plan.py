@@ -67,7 +67,7 @@ def test_check_stays_clear_of_the_heavy_libraries(lease, monkeypatch):
 def test_a_plan_counts_every_host_round_and_arm(lease):
     lease.hosts("a", "b", "c")
     compared = io("2", {"bandwidth": "at least 2x faster than baseline"}, baseline={"path": "/nfs"}, hosts="a")
-    plain, with_baseline = steps(lease, io("1"), compared, io("3", {"peak_bandwidth": "1 GB/s"}))
+    plain, with_baseline = steps(lease, io("1"), compared, io("3", {"peak_bandwidth": "90 MB/s"}))
     assert (plain.clauses, plain.hosts, plain.written) == (["1", "3"], ["a", "b", "c"], 300e9)
     assert 600 < plain.seconds == pytest.approx(plain.seconds_in_turns / 3)
     assert (with_baseline.rounds, with_baseline.paths) == (6, ["/nfs", "/data"])

@@ -121,3 +121,12 @@ def test_a_dead_mount_does_not_hide_the_other_answers(monkeypatch):
     released.set()
     assert hung == {"hung": True}
     assert tool["path"].endswith("/sh")
+
+
+@pytest.mark.skipif(os.geteuid() != 0, reason="hiding the control groups needs root")
+def test_hidden_control_groups_are_an_obstacle_only_to_the_limits_that_they_set(lease):
+    hiding = ["unshare", "--mount", "sh", "-c", 'umount -lR /sys/fs/cgroup; exec "$@"', "-"]
+    (lease.folder / "hosts.yaml").write_text(json.dumps({"hosts": {"box": {"via": hiding}}}))
+    (found,) = findings(lease, clause("1", "host", {}, {"cpus": "1"}))
+    assert "/sys/fs/cgroup" in found.fix
+    assert findings(lease, clause("1", "host", {}, {"kernel": "at least 4"})) == []

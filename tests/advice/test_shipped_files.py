@@ -2,9 +2,11 @@
 
 import json
 import re
+import shlex
 
 import jsonschema
 import pytest
+import typer
 import yaml
 from generated import generated
 from json_schemas import contract_schema, hosts_schema
@@ -13,6 +15,7 @@ from support import ROOT
 from pytest_gpuaccept.advice.check import weaknesses
 from pytest_gpuaccept.advice.estimate import steps_of
 from pytest_gpuaccept.advice.opening import in_gates, open_early
+from pytest_gpuaccept.cli.app import build
 from pytest_gpuaccept.contract.load import read_contract
 from pytest_gpuaccept.errors import Mistakes
 from pytest_gpuaccept.hosts.inventory import load_inventory
@@ -114,3 +117,13 @@ def test_the_hosts_schema_finds_a_slip(validators):
 def test_the_generated_files_are_up_to_date():
     stale = [path.name for path, text in generated().items() if path.read_text(encoding="utf-8") != text]
     assert not stale, "run scripts/reference"
+
+
+def test_every_command_in_the_docs_parses():
+    text = "\n".join(path.read_text() for path in [ROOT / "README.md", *ROOT.glob("docs/*.md")]).replace("\\\n", "")
+    lines = re.findall(r"^\$ gpuaccept (.*)", text, re.MULTILINE)
+    assert len(lines) > 10
+    commands = typer.main.get_command(build()).commands
+    for line in lines:
+        name, *arguments = shlex.split(line, comments=True)
+        commands[name].make_context(name, arguments)

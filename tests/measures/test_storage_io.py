@@ -7,6 +7,9 @@ import subprocess
 import pytest
 from support import clause
 
+from pytest_gpuaccept.contract.load import read_contract
+from pytest_gpuaccept.language.yamlfile import YamlFile
+
 FIO = shutil.which("fio")
 
 
@@ -117,3 +120,19 @@ def test_a_miss_beside_the_tenants_own_load_is_inconclusive_and_a_retest_gives_w
             load.terminate()
     assert (case["verdict"], "other processes" in case["reason"]) == ("inconclusive", True), case["reason"]
     assert (retest.status, retest.case()["verdict"], retest.case()["reason"][:8]) == (10, "not_run", "deferred")
+
+
+@pytest.mark.parametrize(
+    ("limits", "jobs"),
+    [
+        ({"sustained_bandwidth": "100 MB/s"}, 1),
+        ({"sustained_bandwidth": "100 MB/s", "peak_bandwidth": "250 MB/s"}, 3),
+        ({"bandwidth": "5 GB/s"}, 8),
+        ({"bandwidth": "100 MB/s", "burst_duration": "10 s"}, 8),
+        ({"bandwidth": "at most 100 MB/s"}, 8),
+    ],
+)
+def test_the_default_load_suits_the_promised_rate(limits, jobs):
+    clause = {"id": "1", "measure": "storage.io", "method": {"path": "/mnt", "duration": "1 min"}, "require": limits}
+    contract = read_contract(YamlFile("", json.dumps({"contract": "x", "clauses": [clause]}).encode()))
+    assert contract.by_id["1"].variants[0].method.jobs == jobs

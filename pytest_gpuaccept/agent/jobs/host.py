@@ -25,7 +25,7 @@ def run(job: Job) -> None:
         machine_memory=1024 * int(_first(r"^MemTotal:\s*(\d+) kB", read_text("/proc/meminfo")) or 0),
         installed_memory=_installed_memory(),
         shared_memory=_shared_memory(),
-        cgroups=cgroups.limits(read_text("/proc/self/cgroup"), read_text("/proc/self/mountinfo")),
+        cgroups=cgroups.own_limits(),
     )
 
 

@@ -3,9 +3,11 @@ from typing import Annotated
 
 import typer
 
+from ..common import ContractFile
+
 
 def command(
-    contract: Annotated[Path, typer.Argument(help="The contract.")],
+    contract: ContractFile = Path("lease.yaml"),
     out: Annotated[Path | None, typer.Option(help="The page to write; by default lease.annex.html beside it.")] = None,
 ) -> None:
     """Write the printable acceptance annex, and record its methods so that no later default can change them."""

@@ -25,7 +25,7 @@ def command(
     bundle = write_bundle(folder, target, harmless or [])
     typer.echo(
         f"{target} ({show(target.stat().st_size, SIZE)}): {counted(bundle.files, 'file')} of the run, "
-        f"{counted(bundle.signatures, 'signature')}, and {counted(bundle.scripts, 'script')} to repeat what failed"
+        f"{counted(bundle.signatures, 'signature')}, and {counted(bundle.scripts, 'script')} to repeat what was missed"
     )
     if not bundle.signatures:
         typer.echo("To show that it comes from you, run `gpuaccept sign` first.")

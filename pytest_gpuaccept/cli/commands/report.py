@@ -4,6 +4,7 @@ from typing import Annotated
 import typer
 
 STATUS = {"rejected": 1, "incomplete": 10}
+MOST_LINES = 30
 
 
 def command(
@@ -25,6 +26,7 @@ def command(
     from ...report.cautions import cautions
     from ...report.export import as_csv
     from ...report.fleet import identity
+    from ...report.folding import sentences
     from ...report.joining import is_run, join
     from ...report.signoff import signoff_page
     from ...report.waivers import load_waivers
@@ -47,6 +49,11 @@ def command(
         typer.echo(f"Left out: {counted(dossier.other_contracts, 'run')} of other contracts")
     for caution in cautions(dossier, identity(dossier)):
         typer.echo(one_line(caution, 600))
+    blocking = sentences([case for case in dossier.cases if case.guaranteed and case.id not in dossier.waived])
+    for line in blocking[:MOST_LINES]:
+        typer.echo(one_line(line, 600))
+    if len(blocking) > MOST_LINES:
+        typer.echo(f"and {len(blocking) - MOST_LINES:,} more, in the sign-off page")
     guaranteed = tally(case for case in dossier.cases if case.guaranteed)
     typer.echo(
         f"{dossier.decision.upper()}: "

@@ -35,7 +35,8 @@ def command(
         raise GpuacceptError(f"{signers}: there is no such file; it has a line 'NAME KEY-TYPE KEY' for each signer")
     found = verify(open_run(run), contract, signers, signed_by or ())
     if found.results and not found.faults:
-        results, counts = found.results, Counter(case.verdict.replace("_", " ") for case in found.results.cases)
+        results = found.results
+        counts = Counter(case.verdict.replace("_", " ") + " (target)" * (not case.guaranteed) for case in results.cases)
         copy = f"the same as {contract}" if contract else "compare it with the signed annex, or give --contract"
         typer.echo(f"contract    {one_line(results.contract.title)}")
         typer.echo(f"            SHA-256 {results.contract.sha256} ({copy})")

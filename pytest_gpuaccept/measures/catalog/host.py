@@ -11,7 +11,7 @@ from ..method import Method
 
 ARCHITECTURES = ("x86_64", "aarch64", "ppc64le", "s390x", "riscv64", "loongarch64")
 KERNEL_SHARE = 0.04  # the most that firmware and the kernel are taken to keep, where the installed size is not shown
-_HIDDEN = "the limits of this container cannot be seen; mount /sys/fs/cgroup in it"
+HIDDEN = "the limits of this container cannot be seen; ask the provider to mount /sys/fs/cgroup in it"
 
 
 class Host(Measure[Method]):
@@ -56,7 +56,7 @@ def _cpus(facts: dict[str, Any]) -> Reading:
     cpus = Reading.exact(min(allowed, quota))
     if cpus.value < whole:
         cpus = cpus.noting(f"the machine has {whole}, and a {'CPU quota' if quota < allowed else 'cpuset'} allows less")
-    return cpus.may_be_lower(_HIDDEN) if "cpu" in facts["cgroups"]["hidden"] else cpus
+    return cpus.may_be_lower(HIDDEN) if "cpu" in facts["cgroups"]["hidden"] else cpus
 
 
 def _memory(facts: dict[str, Any]) -> Part:
@@ -71,7 +71,7 @@ def _memory(facts: dict[str, Any]) -> Part:
         nominal = installed if whole <= installed <= 1.25 * whole else whole / (1 - KERNEL_SHARE)
         why = "the kernel keeps a few percent of the installed memory; write the limit like 'at least 96% of 512 GiB'"
         memory = Reading(whole, whole, min(nominal, limit), why)
-    return memory.may_be_lower(_HIDDEN) if "memory" in facts["cgroups"]["hidden"] else memory
+    return memory.may_be_lower(HIDDEN) if "memory" in facts["cgroups"]["hidden"] else memory
 
 
 def _shared_memory(facts: dict[str, Any], memory: Part) -> Part:
@@ -82,7 +82,7 @@ def _shared_memory(facts: dict[str, Any], memory: Part) -> Part:
         return memory
     if not size or size > memory.value:  # a tmpfs without a limit has the size 0
         return memory.noting("/dev/shm can hold no more than the tenant's memory")
-    return Reading.exact(size).may_be_lower(_HIDDEN) if memory.low == -math.inf else Reading.exact(size)
+    return Reading.exact(size).may_be_lower(HIDDEN) if memory.low == -math.inf else Reading.exact(size)
 
 
 MEASURE = Host()

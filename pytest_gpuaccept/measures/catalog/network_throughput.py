@@ -55,6 +55,7 @@ class NetworkThroughput(BetweenHosts[ThroughputMethod]):
     name = "network.throughput"
     kind = "iperf3"
     method = ThroughputMethod
+    where_to_read = "end.sum_received.bits_per_second in each client's report; add those of clients that ran together."
     metrics = (
         *rate_metrics("bandwidth", BANDWIDTH, "Payload received"),
         BURST_DURATION,

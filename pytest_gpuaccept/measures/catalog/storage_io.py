@@ -27,6 +27,7 @@ KIB, MIB, GIB = 1 << 10, 1 << 20, 1 << 30
 LARGEST_DEFAULT_WORKING_SET = 1024 * GIB
 MOST_IN_FLIGHT = 4 * GIB
 CPU_BOUND = 0.9
+MOST_DEFAULT_JOBS, RATE_FOR_A_JOB = 8, 100e6
 PERCENTILES = {f"latency_p{rank:g}": rank / 100 for rank in (50, 90, 95, 99, 99.9, 99.99)}
 
 
@@ -40,7 +41,8 @@ class IoMethod(TimedMethod, VolumeMethod):
     queue_depth: Annotated[Count, Field(le=4096)] = 16
     """Requests in flight for each job. By default 16; 32 for a random pattern; 1 where every limit is on latency."""
     jobs: Annotated[Count, Field(le=256)] = 8
-    """Threads, each with a file of its own. By default 8; 1 where `queue_depth` is stated or is 1."""
+    """Threads, each with a file of its own. By default 8; 1 where `queue_depth` is stated or is 1; one for each
+    100 MB/s where large sequential requests have only floors on bandwidth, all under 800 MB/s."""
     working_set: Size | None = None
     """The data that the load ranges over, for all jobs. By default, what the volume takes in twice `duration` (20 s at
     least), up to a quarter of its free space and 1 TiB. State it: a provider's own cache may hold a small one."""
@@ -60,6 +62,10 @@ class StorageIo(Measure[IoMethod]):
 
     name = "storage.io"
     method = IoMethod
+    where_to_read = (
+        'the last report\'s job "timed" has the mean, as bw_bytes and iops. Earlier reports are of writing the data. '
+        "Each job's timed_bw.N.log has its milliseconds and KiB/s; add the jobs, and take the mean over each window."
+    )
     metrics = (
         *rate_metrics("bandwidth", BANDWIDTH, "Bytes a second"),
         *rate_metrics("iops", IOPS, "Requests a second"),
@@ -79,8 +85,10 @@ class StorageIo(Measure[IoMethod]):
         method = method.with_defaults(
             block_size=4 * KIB if random else MIB,
             queue_depth=1 if latency_only else 32 if random else 16,
-            jobs=1 if latency_only or method.states("queue_depth") else 8,
+            jobs=1 if latency_only or method.states("queue_depth") else MOST_DEFAULT_JOBS,
         )
+        if not (random or method.states("queue_depth") or method.block_size < MIB):
+            method = method.with_defaults(jobs=min(method.jobs, _jobs_enough_for(limits)))
         if method.block_size % 512:
             meant = show(2 ** round(math.log2(max(method.block_size, 512))), SIZE, "KiB", trim=True)
             raise BadKey("block_size", f"direct I/O needs a multiple of 512 bytes; did you mean {meant}?")
@@ -122,6 +130,15 @@ class StorageIo(Measure[IoMethod]):
         runs = [_Run.of(method, each) for each in evidence.values()]
         total = across_hosts([run.series for run in runs], [run.start for run in runs], method)
         return dict(_rates(method, total, runs))
+
+
+def _jobs_enough_for(limits: Limits) -> int:
+    """On a slow volume, many deep queues complete in turns, and the gaps in each job's log blur the time series."""
+    floors = [
+        limit.low if "bandwidth" in name and isinstance(limit, Range) and not limit.relative else 0
+        for name, limit in limits.items()
+    ]
+    return math.ceil(max(floors) / RATE_FOR_A_JOB) if min(floors, default=0) > 0 else MOST_DEFAULT_JOBS
 
 
 def _fill_seconds(method: IoMethod) -> float:
