@@ -110,6 +110,8 @@ def main():
     parser.add_argument("--tries", type=int, default=5, help="the median of these is shown")
     options = parser.parse_args()
     with Lab(Host("gpu-01", volume_bytes=20 << 30)) as lab:
+        # The volume is a sparse file, whose blocks are slower on their first write; nobody should meet one.
+        fio(lab, "write", 4 * MIB, 8, 4, 19 << 30, "--unlink=1")
         if "checkpoint" in options.parts:
             python = peer("torch", "torch==2.13.0", "numpy") / "python"
             report([checkpoints(lab, python) for _ in range(options.tries)])

@@ -60,6 +60,15 @@ def test_the_clock_runs_to_the_first_real_token(lease, serve, api):
     assert run.results["identity"]["gpu-01"].items() >= {"served model": "tiny", "model server": "0.1.0"}.items()
 
 
+@pytest.mark.parametrize("tokens", [40, 20])
+def test_in_a_crowd_no_token_or_time_is_lost_even_if_replies_end_early(lease, serve, tokens):
+    server = serve(per_token=0.03, most_tokens=tokens)
+    limits = {"tpot_p50": "1 min", "output_tokens_mean": "1", "error_rate": "1%"}
+    run = lease.measure(inference(server, limits, output_tokens=40, concurrency=160, requests=320))
+    assert [run.case(metric=name)["value"] for name in ("output_tokens_mean", "error_rate")] == [tokens, 0]
+    assert run.case(metric="tpot_p50")["value"] >= 0.02
+
+
 def test_no_cold_prompt_is_ever_sent_twice(lease, serve):
     server = serve()
     for _ in range(2):

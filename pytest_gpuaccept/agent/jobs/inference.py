@@ -130,7 +130,7 @@ class _Trial:
         prompt = b'"messages":[{"role":"user","content":"%s"}]' if self._args["api"] == "chat" else b'"prompt":"%s"'
         fields = json.dumps({**self._fields, "max_tokens": output_tokens}).encode()
         body = b"%s,%s}" % (fields[:-1], prompt % text)
-        return Exchange(b"%s%d\r\n\r\n%s" % (self._head, len(body), body))
+        return Exchange(b"%s%d\r\n\r\n%s" % (self._head, len(body), body), output_tokens)
 
     def _log(self, exchange: Exchange, origin: float, log: Any) -> None:
         reply, row = exchange.reply, exchange.row

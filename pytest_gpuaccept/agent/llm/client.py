@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import heapq
 import select
 import time
 from collections import deque
@@ -14,6 +15,9 @@ LONGEST_IDLE = 1.5  # seconds; inside the usual servers' keep-alive times
 SWEEP_SECONDS = 0.1
 CROWD = 128  # requests in flight
 NAP_SECONDS = 0.001
+LAST_FEW = 2  # tokens
+LATE_END = 0.01  # seconds
+LONGEST_REST = 0.2  # seconds for which a stream in a crowd is left unread, between its first token and its last
 
 
 class Exchange:
@@ -22,8 +26,9 @@ class Exchange:
     A slack is the most by which this client may have made a time too long.
     """
 
-    def __init__(self, data: bytes) -> None:
+    def __init__(self, data: bytes, tokens: int) -> None:
         self.data = data
+        self.tokens, self.events = tokens, 0  # asked for; and about how many have come after the first
         self.row = 0
         self.due = self.began = 0.0
         self.send_slack = self.byte_slack = self.token_slack = self.end_slack = 0.0
@@ -42,6 +47,8 @@ class Client:
         self._poller = select.epoll()
         self._links: dict[int, Link] = {}
         self._spare: deque[Link] = deque()
+        self._resting: list[tuple[float, int]] = []  # until when, and which link
+        self._rests = True
         self._reuses: bool | None = None  # llama-server announces keep-alive and then hangs up
         self._looked = self._quiet = self._swept = time.monotonic()
         self._clock_gap = time.time() - time.monotonic()
@@ -63,6 +70,10 @@ class Client:
         """Handle whatever is ready, waiting up to `patience` seconds for something to be."""
         # Whatever this turn reads came after the previous turn began, or that turn would have read it.
         self._quiet, self._looked = self._looked, time.monotonic()
+        while self._resting and (self._resting[0][0] <= self._looked or not self._rests):
+            rested = self._links.get(heapq.heappop(self._resting)[1])
+            if rested and rested.resting_since:
+                self._listen(rested, select.EPOLLIN)
         if patience and self.in_flight >= CROWD and self.kernel_stamps:
             # The stamps keep the time, so there is no need to be woken for each token, at both ends' expense.
             time.sleep(min(patience, NAP_SECONDS))
@@ -119,7 +130,9 @@ class Client:
             link.send(data)
         elif exchange and link.ready and not exchange.reply.first_byte:
             exchange.send_slack = time.monotonic() - exchange.began
-        interest = select.EPOLLIN | (select.EPOLLOUT if link.unsent else 0)
+        self._listen(link, select.EPOLLIN | (select.EPOLLOUT if link.unsent else 0))
+
+    def _listen(self, link: Link, interest: int) -> None:
         if interest != link.interest:
             link.interest = interest
             self._poller.modify(link.handle, interest)
@@ -135,11 +148,35 @@ class Client:
         elif not exchange or link.owed:
             self._lose(link, "the server spoke before it was asked")
         elif stamp and exchange.reply.first_token:
-            exchange.reply.feed(data, min(max(stamp - self._clock_gap, self._quiet), time.monotonic()))
-            if exchange.reply.ended:
-                self._end(link)
+            self._read_later_tokens(link, data, stamp)
         else:
             self._read_with_care(link, data, stamp)
+
+    def _read_later_tokens(self, link: Link, data: bytes, stamp: float) -> None:
+        exchange, now, rested, link.resting_since = link.exchange, time.monotonic(), link.resting_since, 0.0
+        stamped = min(max(stamp - self._clock_gap, rested or self._quiet), now)
+        exchange.reply.feed(data, stamped)
+        exchange.events += data.count(b"data:")
+        if exchange.reply.ended:
+            # This server ends sooner than it can be foreseen, and a closed loop must not wait for us.
+            self._rests = self._rests and not (rested and now - stamped > LATE_END)
+            self._listen(link, select.EPOLLIN)
+            self._end(link)
+        elif not link.unsent:
+            self._rest(link, stamped, now)
+
+    def _rest(self, link: Link, stamped: float, now: float) -> None:
+        """Only the first and the last token are timed, so those between may pile up for one read."""
+        exchange = link.exchange
+        pace = (stamped - exchange.reply.first_token) / max(exchange.events, 1)
+        rest = min(pace * (exchange.tokens - exchange.events - LAST_FEW) / 2, LONGEST_REST)
+        in_time = now + rest < exchange.began + self.timeout  # or it might end late, and unseen
+        if self._rests and self.in_flight >= CROWD and rest > pace and in_time:
+            link.resting_since = stamped
+            self._listen(link, 0)
+            heapq.heappush(self._resting, (now + rest, link.handle))
+        else:
+            self._listen(link, select.EPOLLIN)
 
     def _read_with_care(self, link: Link, data: bytes, stamp: float) -> None:
         exchange, now = link.exchange, time.monotonic()

@@ -41,6 +41,7 @@ class Link:
         self.served = 0
         self.idle_since = 0.0
         self.interest = 0
+        self.resting_since = 0.0
         self._tls = None
         if tls:
             import ssl
