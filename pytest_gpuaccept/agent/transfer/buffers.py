@@ -7,11 +7,13 @@ import ctypes
 import errno
 import mmap
 import os
+import threading
 import time
 
 from ..basics import Refusal
 
 ALIGNMENT = 4096
+HUGE_PAGE = 2 << 20
 THROTTLE_MEMORY = 0.22  # seconds; Linux's throttle would grant the time since a trial read to the timed ones, as credit
 libc = ctypes.CDLL(None, use_errno=True)
 libc.fallocate.argtypes = (ctypes.c_int, ctypes.c_int, ctypes.c_int64, ctypes.c_int64)
@@ -23,16 +25,37 @@ def aligned(size: int) -> int:
     return -(-size // ALIGNMENT) * ALIGNMENT
 
 
+def _mapped(size: int, huge: bool) -> memoryview:
+    memory = mmap.mmap(-1, size, mmap.MAP_PRIVATE)
+    with contextlib.suppress(OSError, AttributeError):
+        memory.madvise(mmap.MADV_DONTFORK)
+        if huge:
+            memory.madvise(mmap.MADV_HUGEPAGE)
+    return memoryview(memory)
+
+
+class _Slab:
+    """Small buffers share a huge page, so that a request reaches the device in one piece."""
+
+    def __init__(self) -> None:
+        self._lock, self._rest, self._owner = threading.Lock(), memoryview(b""), 0
+
+    def cut(self, size: int) -> memoryview:
+        with self._lock:
+            if len(self._rest) < size or self._owner != os.getpid():  # a forked child does not have the memory
+                self._rest, self._owner = _mapped(HUGE_PAGE, True), os.getpid()
+            piece, self._rest = self._rest[:size], self._rest[size:]
+        return piece
+
+
+_SLAB = _Slab()
+
+
 class Buffer:
     def __init__(self, size: int, resident: bool = True) -> None:
         """One that is not `resident` and is only read costs no memory: each page is the kernel's page of zeros."""
-        self._map = mmap.mmap(-1, aligned(size), mmap.MAP_PRIVATE)
-        self.view = memoryview(self._map)
-        self.address = ctypes.addressof(ctypes.c_char.from_buffer(self._map))
-        with contextlib.suppress(OSError, AttributeError):
-            self._map.madvise(mmap.MADV_DONTFORK)
-            if resident:
-                self._map.madvise(mmap.MADV_HUGEPAGE)
+        self.view = _SLAB.cut(aligned(size)) if resident and size < HUGE_PAGE else _mapped(aligned(size), resident)
+        self.address = ctypes.addressof(ctypes.c_char.from_buffer(self.view))
         if resident:
             ctypes.memset(self.address, 0, len(self.view))
 
