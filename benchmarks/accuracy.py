@@ -81,7 +81,7 @@ def tally(found):
     return len(found), counts["pass", False], counts["fail", True], *undecided
 
 
-def main(rounds="6", seed="1"):
+def main(rounds="5", seed="1"):
     dice, by_trial = random.Random(int(seed)), [[] for _ in TRIALS]
     with Lab(*(Host(name, 1 << 30) for name in HOSTS), Host("peer", 0)) as lab:
         for _ in range(int(rounds)):

@@ -1,7 +1,7 @@
 """Every table of docs/performance.md: sudo .venv/bin/python benchmarks/all.py
 
-It takes about an hour on an otherwise idle machine. The peers are installed in ~/.cache/gpuaccept-benchmarks, which
-takes some 15 GB. See lab.py for what the lab needs.
+Leave the machine otherwise idle. The peers are installed in ~/.cache/gpuaccept-benchmarks.
+See lab.py for what the lab needs.
 """
 
 import subprocess
