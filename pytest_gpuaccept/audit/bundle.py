@@ -116,7 +116,7 @@ def _scripts(assessment: Assessment) -> tuple[dict[str, str], list[str]]:
             lines.append(f"  Clause {result.clause}, {result.metric} on {result.host}: {result.reason}")
         for host in cases[0].hosts:
             found = scripts_for(assessment, cases, host)
-            for job, text in sorted(found.items(), key=lambda each: not each[0].endswith(".server")):
+            for job, text in found.items():
                 stem = f"{number:02}-clause-{measurement.id}-{host}{f'-{job}' if len(found) > 1 else ''}"
                 name = f"repeat/{_file_name(stem)}.sh"
                 scripts[name] = text

@@ -40,7 +40,8 @@ def scripts_for(assessment: Assessment, cases: list[Case], host: str) -> dict[st
             scripts[name] = [*heading, *_comment(where), *_block(job, name)]
         if not jobs:
             scripts[planned.name] = [*heading, *_comment(_OWN_LOAD)]
-    return {name: "\n".join(lines) + "\n" for name, lines in scripts.items()}
+    servers_first = sorted(scripts, key=lambda name: not name.endswith(".server"))
+    return {name: "\n".join(scripts[name]) + "\n" for name in servers_first}
 
 
 def _heading(assessment: Assessment, cases: list[Case]) -> list[str]:

@@ -10,7 +10,7 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from ..language.text import one_line
+from ..language.text import first_lines, one_line
 from ..report.folding import Row, fold, host_ranges, sentences, show_margin
 from ..run.record import CaseResult, Results
 from ..run.session import Session
@@ -27,10 +27,8 @@ def write_summary(terminal: pytest.TerminalReporter, session: Session, results: 
     for lines in (sentences(chosen), _stragglers(chosen), session.notices, [mishap] if mishap else []):
         if lines:
             terminal.write_line("")
-        for line in lines[:MOST_SENTENCES]:
+        for line in first_lines(lines, MOST_SENTENCES, ", in the sign-off page"):
             terminal.write_line(line)
-        if len(lines) > MOST_SENTENCES:
-            terminal.write_line(f"and {len(lines) - MOST_SENTENCES:,} more, in the sign-off page")
     colour = {"accepted": "green", "rejected": "red", "incomplete": "yellow"}[results.verdict]
     terminal.write_line("")
     terminal.write_line(f"{results.verdict.upper()}: {_tally(results)}", bold=True, **{colour: True})

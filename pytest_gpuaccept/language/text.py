@@ -54,3 +54,8 @@ def listed(names: Iterable[str], most: int = 4) -> str:
     items = list(names)
     rest = f" and {len(items) - most:,} more" if len(items) > most else ""
     return ", ".join(items[:most]) + rest
+
+
+def first_lines(lines: list[str], most: int, hint: str = "") -> list[str]:
+    """Those beyond `most` become one line that counts them."""
+    return [*lines[:most], f"and {len(lines) - most:,} more{hint}"] if len(lines) > most else lines

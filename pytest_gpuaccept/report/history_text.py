@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from ..audit.history import History
 from ..audit.timeline import Run
-from ..language.text import counted, one_line
+from ..language.text import counted, first_lines, one_line
 from ..verdict.rule import WORST_FIRST, Verdict
 from .columns import columns
 from .compliance import Group, changes_in, claim_sentence, groups_of, headline, notes_on
@@ -39,9 +39,8 @@ def history_lines(history: History) -> Iterator[str]:
         "Notes": notes_on(history),
     }
     for heading, lines in sections.items():
-        yield from ("", heading, *(f"  {line}" for line in lines[:MOST_LINES])) if lines else ()
-        if len(lines) > MOST_LINES:
-            yield f"  and {len(lines) - MOST_LINES:,} more; see --html"
+        if lines:
+            yield from ("", heading, *(f"  {line}" for line in first_lines(lines, MOST_LINES, "; see --html")))
     state, tally = headline(history)
     yield from ("", f"{state.upper()}: {tally}")
 

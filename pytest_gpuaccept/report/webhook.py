@@ -8,7 +8,7 @@ import httpx
 
 from ..audit.history import History
 from ..errors import GpuacceptError
-from ..language.text import one_line
+from ..language.text import first_lines, one_line
 from .compliance import changes_in, claim_sentence, groups_of, headline
 
 REMINDER_DAYS = 7
@@ -32,8 +32,8 @@ def message(history: History) -> dict[str, Any] | None:
         return None
     news += [("claim", claim_sentence(claim, history)) for claim in claims]
     state, tally = headline(history)
-    lines = [f"{one_line(history.timeline.title)}: {tally}", *(f"{kind}: {text}" for kind, text in news[:MOST_LINES])]
-    lines += [f"and {len(news) - MOST_LINES:,} more"] if len(news) > MOST_LINES else []
+    lines = [f"{one_line(history.timeline.title)}: {tally}"]
+    lines += first_lines([f"{kind}: {text}" for kind, text in news], MOST_LINES)
     return {
         # In Slack, <…> is a link or a mention.
         "text": html.escape("\n".join(lines), quote=False),

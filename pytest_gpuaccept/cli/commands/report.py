@@ -22,7 +22,7 @@ def command(
     """
     from ...errors import GpuacceptError
     from ...evidence.files import write_whole
-    from ...language.text import counted, one_line
+    from ...language.text import counted, first_lines, one_line
     from ...report.cautions import cautions
     from ...report.export import as_csv
     from ...report.fleet import identity
@@ -50,10 +50,8 @@ def command(
     for caution in cautions(dossier, identity(dossier)):
         typer.echo(one_line(caution, 600))
     blocking = sentences([case for case in dossier.cases if case.guaranteed and case.id not in dossier.waived])
-    for line in blocking[:MOST_LINES]:
+    for line in first_lines(blocking, MOST_LINES, ", in the sign-off page"):
         typer.echo(one_line(line, 600))
-    if len(blocking) > MOST_LINES:
-        typer.echo(f"and {len(blocking) - MOST_LINES:,} more, in the sign-off page")
     guaranteed = tally(case for case in dossier.cases if case.guaranteed)
     typer.echo(
         f"{dossier.decision.upper()}: "
