@@ -28,7 +28,7 @@ class Link:
             with contextlib.suppress(OSError):  # one that has gone already may have said why
                 pipe.stream.sendall(bootstrap.script(python))
             self._skip_greeting(time.monotonic() + 4 * timeout)
-            pipe.stream.sendall(bootstrap.bundle(self._read(len(bootstrap.MAGIC))) + frames.encode(settings))
+            pipe.stream.sendall(bootstrap.bundle() + frames.encode(settings))
             self.hello = frames.decode(self._read, 0)[0]
 
     def request(self, header: dict[str, Any], payload: bytes = b"", on_file: OnFile | None = None) -> dict[str, Any]:
