@@ -8,9 +8,9 @@ from pathlib import Path
 
 from common import clause, timed
 
+from pytest_gpuaccept.collect.session import new_record
 from pytest_gpuaccept.run.folder import RunFolder, runs_in
 from pytest_gpuaccept.run.plan import open_plan
-from pytest_gpuaccept.run.session import new_record
 
 sys.path.append(str(Path(__file__).parent.parent / "tests"))
 from fake_gpus import answering, nvidia_xml
@@ -50,10 +50,10 @@ def unfinished_run(folder, clauses, hosts, evidence):
     plan, run = open_plan(folder / "lease.yaml", None)[0], RunFolder.new_in(folder / "acceptance")
     run.write(new_record(run, plan, plan.cases))
     (run.path / "contract.yaml").write_bytes((folder / "lease.yaml").read_bytes())
-    for shelf in evidence.glob("*/here"):
+    for directory in evidence.glob("*/here"):
         for host in plan.roster.hosts:
-            shutil.copytree(shelf, run.evidence / shelf.parent.name / host)
-            for record in (run.evidence / shelf.parent.name / host).glob("*/job.json"):
+            shutil.copytree(directory, run.evidence / directory.parent.name / host)
+            for record in (run.evidence / directory.parent.name / host).glob("*/job.json"):
                 record.write_text(json.dumps(json.loads(record.read_text()) | {"copy": host}))  # or `verify` objects
     return run
 

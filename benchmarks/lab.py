@@ -342,5 +342,5 @@ class Lab:
             if parent not in (self._cgroup(name) / "cgroup.procs").read_text().split():
                 return 0
             return int(Path(f"/proc/{parent}/task/{parent}/children").read_text().split()[0])
-        except (OSError, IndexError):
+        except OSError, IndexError:
             return 0

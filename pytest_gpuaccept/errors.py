@@ -2,6 +2,10 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass
+from string.templatelib import Template
+from typing import Self
+
+from .reasons import LEGACY, Reason
 
 MOST_MISTAKES_SHOWN = 100
 
@@ -42,12 +46,25 @@ class BadKey(ValueError):
 class Unmeasurable(GpuacceptError):
     """There is no valid reading. This is never the provider's breach, and never a pass."""
 
+    def __init__(self, code: str, wording: Template | None = None) -> None:
+        super().__init__()
+        self.why = Reason(code, wording) if wording else LEGACY(code)
+
+    @classmethod
+    def because(cls, why: Reason) -> Self:
+        error = cls(why.code, t"")
+        error.why = why
+        return error
+
+    def __str__(self) -> str:
+        return str(self.why)
+
 
 class HostError(Unmeasurable):
     """A host cannot be used, and trying again would not help."""
 
-    def __init__(self, message: str, complaints: str = "") -> None:
-        super().__init__(message)
+    def __init__(self, code: str, wording: Template | None = None, complaints: str = "") -> None:
+        super().__init__(code, wording)
         self.complaints = complaints  # all that the transport printed, of which the message has room for little
 
 

@@ -1,18 +1,8 @@
 """pytest's entry point. It loads in every pytest run, so it imports the product only for `--contract`."""
 
-import gc
-import sys
-from collections.abc import Sequence
-from importlib.machinery import ModuleSpec, PathFinder
-
 import pytest
 
-
-class _PlainImports:
-    """pytest would rewrite the asserts in all our modules, and on every run where it cannot keep the result."""
-
-    def find_spec(self, name: str, path: Sequence[str] | None, target: object = None) -> ModuleSpec | None:
-        return PathFinder.find_spec(name, path) if name.startswith(f"{__package__}.") else None
+lazy from .cases.hooks import ContractPlugin
 
 
 def pytest_addoption(parser: pytest.Parser) -> None:
@@ -36,10 +26,6 @@ def pytest_load_initial_conftests(early_config: pytest.Config) -> None:
 def pytest_cmdline_main(config: pytest.Config) -> None:
     options = config.option
     if options.contract is not None and not (options.help or options.version):
-        sys.meta_path.insert(0, _PlainImports())
-        from .cases.hooks import ContractPlugin
-
-        gc.set_threshold(50_000)  # a run makes many objects that last, and little garbage
         config.pluginmanager.register(ContractPlugin(config), "gpuaccept-contract")
     elif any(getattr(options, f"contract_{name}") for name in ("hosts", "gate", "disrupt", "periodic", "resume")):
         raise pytest.UsageError("the --contract-… options need --contract=FILE")

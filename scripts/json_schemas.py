@@ -52,7 +52,7 @@ def _for_measure(measure: Measure[Any], definitions: Schema) -> Schema:
     keys = {
         "method": _reference(measure.name),
         "each": {"propertyNames": {"enum": list(method["properties"])}, "additionalProperties": VALUES},
-        "baseline": {"propertyNames": {"enum": sorted({*measure.pointers, "setup", "clause"})}},
+        "baseline": {"propertyNames": {"enum": sorted({*measure.location_keys, "setup", "clause"})}},
         "require": {"properties": limits, "additionalProperties": False},
     }
     rules: Schema = {"properties": keys}

@@ -44,7 +44,7 @@ class Sshd:
         self.home = folder / "home"
         self._extra_config = extra_config
 
-    def __enter__(self) -> "Sshd":
+    def __enter__(self) -> Sshd:
         self.home.mkdir(parents=True)
         (self.folder / "authorized_keys").write_text(new_key(self.key))
         self.known_hosts.write_text(f"[127.0.0.1]:{self.port} {new_key(self.folder / 'host_key')}")

@@ -78,7 +78,7 @@ def _measure(measure: Measure[Any]) -> Iterator[str]:
     abilities = {
         "Adds up with `scope: total`": [metric.name for metric in measure.metrics if metric.adds_up],
         "Takes a share of the time": [metric.name for metric in measure.metrics if metric.over_time],
-        "A `baseline` may differ in": sorted(measure.pointers),
+        "A `baseline` may differ in": sorted(measure.location_keys),
     }
     if sentences := [f"{words}: {_code(*names)}." for words, names in abilities.items() if names]:
         yield " ".join(sentences)

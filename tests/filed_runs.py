@@ -4,12 +4,12 @@ import itertools
 from datetime import UTC, datetime, timedelta
 from html.parser import HTMLParser
 
+from pytest_gpuaccept.collect.session import new_record
 from pytest_gpuaccept.evidence.files import write_whole
 from pytest_gpuaccept.report.signoff import write_signoff
 from pytest_gpuaccept.run.assessment import Assessment
 from pytest_gpuaccept.run.folder import RunFolder
 from pytest_gpuaccept.run.plan import open_plan
-from pytest_gpuaccept.run.session import new_record
 
 FIRST_DAY = datetime(2026, 3, 2, 9, tzinfo=UTC)
 
@@ -36,7 +36,7 @@ def file_run(lease, day, printed, gate=None, sealed=True, periodic=False, clock=
                 "steps": [{"name": "command", "argv": ["bash"], "exit": 127 if output is None else 0}],
             }
             files = {"command.stdout": str(output).encode()} if output is not None else {}
-            folder.shelf(case.measurement.id, case.host).put(planned.name, facts, files)
+            folder.evidence_dir(case.measurement.id, case.host).put(planned.name, facts, files)
     folder.write(record)
     if sealed:
         assessment = Assessment(folder, record, plan)

@@ -12,10 +12,10 @@ from pathlib import Path
 import pytest
 
 from pytest_gpuaccept.audit.verify import verify
+from pytest_gpuaccept.collect.session import Session, new_record
 from pytest_gpuaccept.report.signoff import write_signoff
 from pytest_gpuaccept.run.folder import RunFolder, runs_in
 from pytest_gpuaccept.run.plan import open_plan
-from pytest_gpuaccept.run.session import Session, new_record
 
 ROOT = Path(__file__).resolve().parent.parent
 SAMPLES = Path(os.environ.get("GPUACCEPT_SAMPLES", ROOT.parent / "shared" / "samples"))
@@ -115,7 +115,7 @@ class Lease:
         session = Session(folder, new_record(folder, plan, plan.cases), plan, inventory, plan.cases, disrupt)
         try:
             for case in plan.cases:
-                session.settle(case)
+                session.result_of(case)
         finally:
             results = session.end(stop_hosts=False)
             session.close()

@@ -8,18 +8,18 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from ..collect.rebuilt import rebuilt_hosts
+from ..collect.sharing import queues
+from ..collect.transport.connection import Connection
+from ..collect.transport.fleet import Fleet
 from ..errors import Unmeasurable
-from ..hosts.connection import Connection
-from ..hosts.fleet import Fleet
 from ..hosts.inventory import Host, Inventory
 from ..language.text import listed, one_line
 from ..language.units import SIZE, show
 from ..measures.catalog.host import HIDDEN
 from ..measures.catalog.soak import SHARE_STORAGE
-from ..measures.volumes import root_disk_note, why_pooled
+from ..measures.storage.volumes import root_disk_note, why_pooled
 from ..run.plan import Plan
-from ..run.rebuilt import rebuilt_hosts
-from ..run.sharing import queues
 from .needs import Need, Question, needs_of
 from .opening import Selection
 from .remedies import how_to_get

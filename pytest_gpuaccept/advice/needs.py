@@ -7,7 +7,7 @@ from typing import Any
 from urllib.parse import urlsplit
 
 from ..measures.base import Footprint, Terms
-from ..measures.method import VOLUME_POINTERS
+from ..measures.method import VOLUME_KEYS
 from ..run.plan import NO_HOST, Measurement, Plan
 from .opening import Selection
 
@@ -55,7 +55,7 @@ def _questions(method: Any, footprint: Footprint, metrics: set[str]) -> Iterator
     if path := getattr(method, "path", None):
         yield {
             "kind": "volume",
-            **{key: getattr(method, key, None) for key in sorted(VOLUME_POINTERS)},
+            **{key: getattr(method, key, None) for key in sorted(VOLUME_KEYS)},
             "path": path,
             "timed": "disk" in footprint.loads,
             "writes": footprint.written > 0,

@@ -13,6 +13,7 @@ from ..language.text import quoted, suggest
 from ..run.plan import Plan, Roster
 from .draft import EXAMPLE_PATH, Draft, as_yaml
 from .opening import lists_no_hosts
+lazy from .trial import fill_in, largest_volume
 
 _HOSTS = """\
 # How to reach each host. Addresses stay out of the contract, so that its hash outlives a rebuild.
@@ -127,8 +128,6 @@ def _trial_host(trial: str, inventory: Inventory | None) -> tuple[Inventory, str
 
 
 def _from_trial(draft: Draft, inventory: Inventory, host: str, path: str | None) -> list[str]:
-    from .trial import fill_in, largest_volume
-
     try:
         found = largest_volume(inventory, host)
     except Unmeasurable as error:

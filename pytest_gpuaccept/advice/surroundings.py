@@ -7,9 +7,9 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Literal
 
+from ..collect.trigger import missing_variables
 from ..hosts.events import Event
 from ..hosts.inventory import Inventory
-from ..hosts.trigger import missing_variables
 from ..language.text import typed_path
 from ..run.plan import Measurement, Plan
 from .opening import Selection

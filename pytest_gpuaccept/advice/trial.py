@@ -6,8 +6,9 @@ from collections import defaultdict
 from dataclasses import replace
 from pathlib import Path
 
+from ..collect.session import Session, new_record
+from ..collect.transport.fleet import Fleet
 from ..contract.model import Clause
-from ..hosts.fleet import Fleet
 from ..hosts.inventory import Inventory
 from ..language.limits import version_parts
 from ..language.metrics import Metric
@@ -15,7 +16,6 @@ from ..language.units import SIZE, VERSION, show
 from ..run.folder import RunFolder
 from ..run.plan import Case, Plan, Roster
 from ..run.record import CaseResult
-from ..run.session import Session, new_record
 from .draft import Draft
 
 _INVENTORY = ("host", "gpu", "storage.capacity", "network.port")
@@ -65,7 +65,7 @@ def _surveyed(draft: Draft, inventory: Inventory) -> list[tuple[Case, CaseResult
         cases = [case for case in plan.cases if case.terms.measure.name in _INVENTORY]
         session = Session(folder, new_record(folder, plan, cases), plan, inventory, cases, disrupt=False)
         try:
-            return [(case, session.settle(case)) for case in cases]
+            return [(case, session.result_of(case)) for case in cases]
         finally:
             session.end(stop_hosts=True)
             session.close()

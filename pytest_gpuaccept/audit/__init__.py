@@ -1,1 +1,1 @@
-"""Verifying, signing and bundling runs, and their history."""
+"""Whether a run is intact and reproduced, who signed it, and bundles."""

@@ -99,16 +99,16 @@ class Crosscheck:
     @cached_property
     def _filed(self) -> list[_Filed]:
         folder, filed = self._assessment.folder, []
-        shelves = {
-            folder.shelf(measurement.id, host, borrowed).folder: (measurement, host, borrowed)
+        directories = {
+            folder.evidence_dir(measurement.id, host, borrowed).folder: (measurement, host, borrowed)
             for measurement in self._plan.measurements
             for host in measurement.hosts
             for borrowed in (False, True)
         }
         for place in self._places:
             path = folder.path / place
-            if path.parent in shelves:
-                measurement, host, borrowed = shelves[path.parent]
+            if path.parent in directories:
+                measurement, host, borrowed = directories[path.parent]
                 for planned in (each for each in measurement.terms.rounds if each.name == path.name.partition(".")[0]):
                     filed.append(_Filed(place, measurement, host, planned, read_json(path / RECORD, {}), borrowed))
         return filed
@@ -150,7 +150,7 @@ class Crosscheck:
         context = replace(self._plan.context(filed.measurement.clause, filed.host), hosts=filed.measurement.hosts)
         try:
             return dict(json.loads(json.dumps(filed.measurement.terms.measure.job(filed.planned.method, context).args)))
-        except (NotImplementedError, GpuacceptError, OSError, ValueError):
+        except NotImplementedError, GpuacceptError, OSError, ValueError:
             return {}
 
     def _copies(self) -> Iterator[str]:

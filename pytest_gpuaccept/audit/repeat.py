@@ -28,10 +28,12 @@ def scripts_for(assessment: Assessment, cases: list[Case], host: str) -> dict[st
     `cases` failed on one measurement. All that a host or a user wrote is quoted, or stands in a comment.
     """
     case, heading, scripts = cases[0], _heading(assessment, cases), {}
-    shelf = assessment.folder.shelf(case.measurement.id, host).folder
+    directory = assessment.folder.evidence_dir(case.measurement.id, host).folder
     for planned in case.terms.rounds[: 2 if case.terms.baseline else 1]:
-        jobs = {each.name: Round.at(each) for each in sorted(shelf.glob(f"{planned.name}.*")) if each.is_dir()}
-        jobs = {name: job for name, job in {planned.name: Round.at(shelf / planned.name), **jobs}.items() if job.steps}
+        jobs = {each.name: Round.at(each) for each in sorted(directory.glob(f"{planned.name}.*")) if each.is_dir()}
+        jobs = {
+            name: job for name, job in {planned.name: Round.at(directory / planned.name), **jobs}.items() if job.steps
+        }
         for name, job in jobs.items():
             machine = job.record.get("host", {}).get("hostname", host)
             order = " Start it before the script of the same name without .server." if name.endswith(".server") else ""

@@ -77,7 +77,7 @@ def _signers(signature: Path, manifest: bytes, allowed: Path) -> tuple[str, ...]
     )
 
 
-def _ssh_keygen(message: bytes, *arguments: str, timeout: float | None = 60) -> "subprocess.CompletedProcess[bytes]":
+def _ssh_keygen(message: bytes, *arguments: str, timeout: float | None = 60) -> subprocess.CompletedProcess[bytes]:
     if not (program := shutil.which("ssh-keygen")):
         raise GpuacceptError("signatures need ssh-keygen from OpenSSH 8.2 or later; install openssh-client")
     # With the message on its standard input and a display at hand, it would not ask for a passphrase on the terminal.

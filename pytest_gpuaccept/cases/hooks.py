@@ -1,27 +1,28 @@
 """Drives a run from pytest's hooks."""
 
 import contextlib
-import gc
 import shutil
 import time
 from collections.abc import Generator, Iterator
 
 import pytest
 
+from ..collect.oversight import announce_controller
+from ..collect.resume import unfinished_run
+from ..collect.session import Session, new_record
 from ..contract.agreed import stale_annex
 from ..errors import GpuacceptError
 from ..hosts.inventory import Inventory
 from ..language.text import quoted, suggest, typed_path
 from ..run.folder import RunFolder
-from ..run.oversight import announce_controller
 from ..run.plan import Plan, open_plan
 from ..run.record import Results, RunRecord
-from ..run.resume import unfinished_run
-from ..run.session import Session, new_record
 from . import outcomes
 from .html import HtmlReport
 from .nodes import CaseItem, build_tree
 from .progress import Progress
+lazy from ..report.signoff import write_signoff
+lazy from .summary import write_summary
 
 
 class ContractPlugin:
@@ -126,7 +127,7 @@ class ContractPlugin:
             return None
         began = time.time()
         with self._surviving_a_full_disk(), self._progress.showing(item.case.measurement):
-            result = self._session.settle(item.case)
+            result = self._session.result_of(item.case)
         if self._mishap:
             pytest.exit(self._mishap, pytest.ExitCode.INTERRUPTED)
         hook = self._config.hook
@@ -141,7 +142,7 @@ class ContractPlugin:
         return outcomes.status_of(report)
 
     @pytest.hookimpl(wrapper=True, trylast=True)
-    def pytest_sessionfinish(self, session: pytest.Session) -> Generator[None, None, None]:
+    def pytest_sessionfinish(self, session: pytest.Session) -> Generator[None]:
         if not self._session:
             yield
             return
@@ -173,16 +174,12 @@ class ContractPlugin:
             )
 
     def _publish(self, session: Session, results: Results) -> None:
-        from ..report.signoff import write_signoff
-
         write_signoff(session.assessment, results)
         if self._html:
             self._html.file_copy()
         self._folder.seal(session.record)
 
     def pytest_terminal_summary(self, terminalreporter: pytest.TerminalReporter) -> None:
-        from .summary import write_summary
-
         if self._results and self._session:
             write_summary(terminalreporter, self._session, self._results, self._mishap)
         elif self._mishap:
@@ -190,7 +187,6 @@ class ContractPlugin:
 
     def pytest_unconfigure(self) -> None:
         self._folder.unlock()
-        gc.freeze()  # or pytest would walk every case five times more on its way out
         if self._measures and not self._session and not self._record:
             shutil.rmtree(self._folder.path, ignore_errors=True)
 

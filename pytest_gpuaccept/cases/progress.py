@@ -7,9 +7,9 @@ from collections.abc import Iterator
 
 import pytest
 
+from ..collect.session import Session
 from ..language.text import counted, one_line
 from ..run.plan import Measurement
-from ..run.session import Session
 
 WORTH_A_LINE = 2.0  # seconds
 LINE_EVERY = 300  # seconds, in a log

@@ -10,11 +10,11 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
+from ..collect.session import Session
 from ..language.text import first_lines, one_line
 from ..report.folding import Row, fold, host_ranges, sentences, show_margin
 from ..report.wording import RETEST_OUTCOMES
 from ..run.record import CaseResult, Results, decision
-from ..run.session import Session
 
 MOST_SENTENCES = 30
 _COLOURS = {"pass": "green", "fail": "red", "error": "red", "inconclusive": "yellow", "not_run": "dim"}

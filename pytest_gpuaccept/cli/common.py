@@ -8,6 +8,8 @@ from typing import Annotated, Any
 import typer
 
 from ..language.text import one_line
+lazy from ..errors import GpuacceptError
+lazy from ..run.folder import lies_in_a_run
 
 ContractFile = Annotated[Path, typer.Argument(help="The contract file.")]
 HostsFile = Annotated[
@@ -35,9 +37,6 @@ def warn(message: str) -> None:
 
 def check_output(path: Path | None, option: str, *suffixes: str) -> None:
     """A slip of the hand must not replace a contract, or unseal a run."""
-    from ..errors import GpuacceptError
-    from ..run.folder import lies_in_a_run
-
     if path and lies_in_a_run(path):
         raise GpuacceptError(f"{option}: {path} is inside a run's folder, which is sealed; name another place")
     if path and suffixes and (path.is_dir() or path.suffix.lower() not in suffixes):

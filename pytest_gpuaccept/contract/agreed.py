@@ -28,7 +28,7 @@ def agreed_methods(contract_path: Path, content: bytes) -> Methods | None:
         stored = json.loads(path.read_bytes())
         methods: Methods = stored["methods"]
         return methods if stored["contract_sha256"] == hashlib.sha256(content).hexdigest() else None
-    except (ValueError, LookupError, TypeError):
+    except ValueError, LookupError, TypeError:
         raise Mistakes(
             [Mistake(str(path), 0, "is damaged; put back the signed one, or run `gpuaccept annex`")]
         ) from None

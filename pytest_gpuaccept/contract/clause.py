@@ -72,9 +72,9 @@ class _Reader:
             return None
         if self._keys.baseline is not None and not any(_is_relative(each) for each in requirements):
             self._mistake("baseline", "no limit is against this baseline; write one like 'at least 25% below baseline'")
-        method = self._settled(method, requirements, agreed.get("main"))
+        method = self._completed(method, requirements, agreed.get("main"))
         baseline = self._validated(written, self._arm) if self._arm and method else None
-        baseline = baseline and self._settled(baseline, requirements, agreed.get("baseline"))
+        baseline = baseline and self._completed(baseline, requirements, agreed.get("baseline"))
         if method is None:
             return None
         return Terms(self._keys.id, self._measure, method, requirements, self._keys.force, baseline, variant)
@@ -83,7 +83,7 @@ class _Reader:
         self._file.mistake((*self._where, section, *rest), message)
 
     def _check_baseline(self) -> None:
-        allowed = sorted({*self._measure.pointers, "setup"})
+        allowed = sorted({*self._measure.location_keys, "setup"})
         if not self._arm:
             self._mistake("baseline", f"`baseline` is empty; give it `clause`, or any of {', '.join(allowed)}")
         if "clause" in self._arm:
@@ -104,11 +104,11 @@ class _Reader:
         method: Method | None = validate(self._measure.method, keys, self._file, (), lambda p: self._locate(p, arm))
         return method and method.stating(frozenset(keys))
 
-    def _settled(self, method: Method, requirements: tuple[Requirement, ...], agreed: Any) -> Method | None:
+    def _completed(self, method: Method, requirements: tuple[Requirement, ...], agreed: Any) -> Method | None:
         if self._arm:
             method = method.with_defaults(repeats=max(method.repeats, BASELINE_REPEATS))
         try:
-            method = self._measure.settle(method, {each.metric.name: each.limit for each in requirements})
+            method = self._measure.complete(method, {each.metric.name: each.limit for each in requirements})
         except BadKey as bad:
             self._file.mistake(self._locate((bad.key,), {}), str(bad))
             return None

@@ -53,7 +53,7 @@ def _unlike(clause: Clause, terms: Terms, other_clause: Clause, other: Terms) ->
         return f"it measures {other.measure.name}"
     if other_clause.total != clause.total:
         return "its `scope` differs"
-    free = {*terms.measure.pointers, "setup", "repeats"}
+    free = {*terms.measure.location_keys, "setup", "repeats"}
     ours, theirs = terms.method.model_dump(exclude=free), other.method.model_dump(exclude=free)
     differing = [key for key in ours if ours[key] != theirs[key]]
     return f"it is measured under a different load; state the same {', '.join(differing)} in both" if differing else ""

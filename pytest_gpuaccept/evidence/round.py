@@ -22,7 +22,7 @@ class Round:
         self.record: dict[str, Any] = self.json(RECORD)
 
     @classmethod
-    def at(cls, folder: Path) -> "Round":
+    def at(cls, folder: Path) -> Round:
         def load(name: str) -> bytes:
             with open(f"{folder}/{name}", "rb", buffering=0) as file:
                 return file.read()
@@ -30,7 +30,7 @@ class Round:
         return cls(os.listdir(folder), load, folder)
 
     @classmethod
-    def of(cls, files: dict[str, bytes]) -> "Round":
+    def of(cls, files: dict[str, bytes]) -> Round:
         return cls(files, files.__getitem__)
 
     @property
@@ -43,7 +43,7 @@ class Round:
         """Each program that ran, by name: its `argv`, `exit`, `started`, `seconds` and resource use."""
         return {step["name"]: step for step in self.record.get("steps", [])}
 
-    def valid(self) -> "Round":
+    def valid(self) -> Round:
         """Itself, if the job ran to its end."""
         if self.record["status"] != "done":
             raise Unmeasurable(one_line(self.record.get("error", "the job did not finish"), 600))
@@ -74,7 +74,7 @@ class Round:
             raise Unmeasurable(one_line(ending, 400))
         return self.text(f"{step}.stdout")
 
-    def beside(self, suffix: str) -> "Round":
+    def beside(self, suffix: str) -> Round:
         """The evidence of a job that served this round, filed as `<round>.<suffix>`."""
         folder = self.folder and self.folder.with_name(f"{self.folder.name}.{suffix}")
         if not folder or not (folder / RECORD).exists():

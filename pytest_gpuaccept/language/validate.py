@@ -3,15 +3,13 @@
 import re
 import typing
 from collections.abc import Callable, Iterable
-from typing import Any, TypeVar
+from typing import Any
 
 from pydantic import BaseModel, ValidationError
 from pydantic_core import ErrorDetails
 
 from .text import as_key, quoted, suggest
 from .yamlfile import Where, YamlFile
-
-M = TypeVar("M", bound=BaseModel)
 
 _SHAPES = {
     "string_type": "one value, not a list or a mapping; put it in quotes if it begins with [ or {",
@@ -22,7 +20,7 @@ _SHAPES = {
 _BOUNDS = {"gt": "above", "ge": "at least", "lt": "below", "le": "at most"}
 
 
-def validate(
+def validate[M: BaseModel](
     model: type[M], data: Any, file: YamlFile, where: Where, locate: Callable[[Where], Where] | None = None
 ) -> M | None:
     """The model, or None with the mistakes added to `file`. `locate` finds a key that was written elsewhere."""

@@ -39,7 +39,7 @@ class YamlFile:
         self.data: Any = self._load()
 
     @classmethod
-    def read(cls, path: Path) -> "YamlFile":
+    def read(cls, path: Path) -> YamlFile:
         try:
             with path.open("rb") as file:
                 content = file.read(LARGEST_FILE + 1)

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, ClassVar, Generic, Literal, Protocol, TypeVar
+from typing import Any, ClassVar, Literal, Protocol
 
 from ..evidence.round import Round
 from ..language.limits import Limit
@@ -12,13 +12,11 @@ from ..verdict.intervals import over_repeats
 from ..verdict.reading import Findings
 from .method import Limits, Method
 
-M = TypeVar("M", bound=Method)
-Item = TypeVar("Item")
 Resource = Literal["disk", "network", "gpu", "cpu"]
 
 
 @dataclass(frozen=True)
-class Job:
+class JobSpec:
     """One round's work for the agent: `agent/jobs/<kind>.py` with these `args`, which go into the evidence."""
 
     kind: str
@@ -64,7 +62,7 @@ class Terms:
     """One clause, at one value of its `each`."""
 
     clause_id: str
-    measure: "Measure[Any]"
+    measure: Measure[Any]
     method: Method
     requirements: tuple[Requirement, ...]
     force: str = "guaranteed"
@@ -72,7 +70,7 @@ class Terms:
     variant: dict[str, str] = field(default_factory=dict)
 
     @property
-    def rounds(self) -> list["PlannedRound"]:
+    def rounds(self) -> list[PlannedRound]:
         """The arms alternate, so that a drift of the host falls on both."""
         arms = [("baseline", self.baseline)] if self.baseline else []
         return [
@@ -131,7 +129,7 @@ class Collector(Protocol):
     def run(
         self,
         host: str,
-        job: Job,
+        job: JobSpec,
         name: str,
         filed_under: str | None = None,
         setup: str | None = None,
@@ -157,7 +155,7 @@ class Collector(Protocol):
         """For how many seconds the controller would have seen the host if it was up."""
 
 
-class Measure(Generic[M]):
+class Measure[M: Method]:
     """A subclass's docstring is the wording of its method, in the annex and the reference."""
 
     name: ClassVar[str]
@@ -165,7 +163,7 @@ class Measure(Generic[M]):
     metrics: ClassVar[tuple[Metric, ...]]
     tried_on: ClassVar[str]  # what real thing it has met, or that it has met only recorded output
     where_to_read: ClassVar[str] = ""  # in its tool's output, for someone who repeats it by hand
-    pointers: ClassVar[frozenset[str]] = frozenset()  # keys that say where, not how much: a baseline may differ there
+    location_keys: ClassVar[frozenset[str]] = frozenset()  # keys that say where: a baseline may differ in them
     capped_by: ClassVar[Mapping[str, str]] = {}  # by metric, the control group that must be visible to prove it
     on_hosts: ClassVar[bool] = True  # otherwise it has one case, under the name `contract`
     unattended: ClassVar[bool] = True  # its job needs no controller, so a soak can repeat it
@@ -174,7 +172,7 @@ class Measure(Generic[M]):
     def metric(self, name: str, method: M | None, written: str | list[str]) -> Metric | None:
         return next((metric for metric in self.metrics if metric.name == name), None)
 
-    def settle(self, method: M, limits: Limits) -> M:
+    def complete(self, method: M, limits: Limits) -> M:
         """Fill in defaults that depend on other keys or on the limits. Raises `BadKey`."""
         return method
 
@@ -192,7 +190,7 @@ class Measure(Generic[M]):
     def footprint(self, method: M, context: Context) -> Footprint:
         return Footprint()
 
-    def job(self, method: M, context: Context) -> Job:
+    def job(self, method: M, context: Context) -> JobSpec:
         raise NotImplementedError
 
     def collect(self, collector: Collector) -> None:
@@ -236,7 +234,7 @@ class Arrival:
     timed: bool  # a manual event is not
 
 
-class EventMeasure(Measure[M]):
+class EventMeasure[M: Method](Measure[M]):
     """Works on either side of a lifecycle event, which it may share with other clauses. It has no `collect`."""
 
     unattended = False
@@ -246,7 +244,7 @@ class EventMeasure(Measure[M]):
         raise NotImplementedError
 
     def before_event(self, collector: Collector, host: str, triggered: bool) -> None:
-        """If an earlier sitting has `triggered` the event, only what was prepared then can count."""
+        """If an earlier session has `triggered` the event, only what was prepared then can count."""
         raise NotImplementedError
 
     def after_event(self, collector: Collector, host: str, arrival: Arrival) -> None:

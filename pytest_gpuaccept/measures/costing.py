@@ -53,7 +53,7 @@ class Costs:
     price: float | None = None
 
     @classmethod
-    def of(cls, keys: CostKeys) -> "Costs":
+    def of(cls, keys: CostKeys) -> Costs:
         prices = {name: parse_price(text) for name in ("rent", *OWNING) if (text := getattr(keys, name))}
         if "rent" in prices and "cards" in prices:
             raise BadKey("cards", "`rent` and `cards` exclude each other; keep one")

@@ -1,7 +1,6 @@
 """A measure's own declaration in words, for the annex, the sign-off page and the reference."""
 
 import inspect
-import typing
 from dataclasses import dataclass
 from typing import Any
 
@@ -10,6 +9,7 @@ from pydantic.fields import FieldInfo
 from ..language.units import Dimension, show_exactly
 from .base import Measure
 from .method import Method
+from .roles import parts_of
 
 
 @dataclass(frozen=True)
@@ -47,13 +47,10 @@ def show_value(value: Any, field: FieldInfo) -> str:
     if isinstance(value, bool):
         return "yes" if value else "no"
     if isinstance(value, (int, float)):
-        dimension = _dimension_in([field.annotation, *field.metadata])
+        dimension = next(
+            (each for each in parts_of([field.annotation, *field.metadata]) if isinstance(each, Dimension)), None
+        )
         return show_exactly(value, dimension) if dimension else f"{value:g}"
     if isinstance(value, dict):
         return ", ".join(f"{key}: {each}" for key, each in value.items() if each is not None)
     return ", ".join(map(str, value)) if isinstance(value, (list, tuple)) else str(value or "")
-
-
-def _dimension_in(parts: typing.Iterable[Any]) -> Dimension | None:
-    found = (part if isinstance(part, Dimension) else _dimension_in(typing.get_args(part)) for part in parts)
-    return next(filter(None, found), None)

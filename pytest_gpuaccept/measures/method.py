@@ -6,8 +6,9 @@ from typing import Annotated, Any, Self
 from pydantic import Field, PrivateAttr
 
 from ..errors import BadKey
-from ..language.fields import Count, Duration, HostPath, Pause, Section, Text
+from ..language.fields import Count, Duration, Pause, Section
 from ..language.limits import Limit
+from .roles import PlainText, Role, ShellCommand, VolumePath, parts_of
 
 Limits = Mapping[str, Limit]
 Repeats = Annotated[Count, Field(le=100)]
@@ -19,7 +20,7 @@ class Method(Section):
 
     repeats: Repeats = 1
     """How many times it is measured; 3 with a `baseline`. Fixed beforehand, and every attempt counts."""
-    setup: Text | None = None
+    setup: ShellCommand | None = None
     """A command run on the host before each repeat. It must end with status 0."""
 
     _stated: frozenset[str] = PrivateAttr(frozenset())
@@ -27,6 +28,15 @@ class Method(Section):
     def states(self, key: str) -> bool:
         """Whether the contract wrote this key, rather than leaving it to its default."""
         return key in self._stated
+
+    def marked(self, *roles: Role) -> dict[str, Any]:
+        """The keys that have one of these roles and are set, by the names that a contract writes."""
+        return {
+            field.alias or name: value
+            for name, field in type(self).model_fields.items()
+            if (value := getattr(self, name))
+            and any(part in roles for part in parts_of([field.annotation, *field.metadata]))
+        }
 
     def idle_keys(self) -> set[str]:
         """Keys that have no effect as the others stand, so pages show them as not set."""
@@ -44,17 +54,17 @@ class Method(Section):
 class VolumeMethod(Method):
     """For work under a path. The agent's `job.volume()` reads these keys."""
 
-    path: HostPath
+    path: VolumePath
     """A folder on the volume under test."""
-    filesystem: Text | None = None
+    filesystem: PlainText | None = None
     """The type that the mount must have, such as `xfs` or `nfs*`. Checked before anything is written."""
-    source: Text | None = None
+    source: PlainText | None = None
     """The device or export that the mount must come from, such as `/dev/md*`."""
-    mount_point: Text | None = None
+    mount_point: PlainText | None = None
     """Where the mount must be, so that an unmounted folder on the root disk is not measured instead."""
 
 
-VOLUME_POINTERS = frozenset({"path", "filesystem", "source", "mount_point"})
+VOLUME_KEYS = frozenset({"path", "filesystem", "source", "mount_point"})
 
 
 class TimedMethod(Method):
@@ -77,7 +87,7 @@ class TimedMethod(Method):
         return max(0.1, min(self.window / 4, self.duration / 20), self.duration / 20_000)
 
     def check_windows(self, limits: Limits) -> Self:
-        """Call from `settle`, and keep what it returns."""
+        """Call from `complete`, and keep what it returns."""
         judged = self.duration - self.warmup
         if judged < 1:
             raise BadKey("duration", "`duration` includes `warmup`, and must leave at least 1 s after it")

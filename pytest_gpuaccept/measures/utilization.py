@@ -29,7 +29,7 @@ class Utilization:
     columns: dict[str, list[float | None]]  # only those of COLUMNS that the host could give
 
     @classmethod
-    def of(cls, evidence: Round) -> "Utilization":
+    def of(cls, evidence: Round) -> Utilization:
         rows = [json.loads(line) for line in evidence.text("watch.jsonl").splitlines(keepends=True) if "\n" in line]
         columns = {name: [row.get(name) for row in rows] for name in COLUMNS if any(name in row for row in rows)}
         return cls([row["t"] for row in rows], columns)

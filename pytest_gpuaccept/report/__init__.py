@@ -1,1 +1,1 @@
-"""Pages and exports, made from a run folder."""
+"""Draws pages, charts and exports. It decides nothing."""

@@ -5,10 +5,10 @@ from collections import Counter, defaultdict
 from ..contract.model import Clause, Contract, Methods
 from ..language.metrics import Metric
 from ..language.units import SIZE, show_exactly
+from ..lease.attempts import COUNTING_RULE
 from ..measures.describe import procedure
 from ..verdict.rule import RULE
 from . import terms, wording
-from .attempts import COUNTING_RULE
 from .pages import render
 
 

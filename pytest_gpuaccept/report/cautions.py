@@ -5,14 +5,19 @@ from collections.abc import Iterable, Iterator
 from typing import Any
 
 from ..language.text import counted, listed
+from ..lease.acceptance import Acceptance
 from ..run.record import CaseResult
-from .dossier import Dossier
 from .fleet import Identity
 from .folding import host_ranges
 
 
-def cautions(dossier: Dossier, hardware: Identity) -> list[str]:
-    return [*_on_waivers(dossier), *_on_attempts(dossier), *_on_runs(dossier), *_on_changes(dossier, hardware)]
+def cautions(acceptance: Acceptance, hardware: Identity) -> list[str]:
+    return [
+        *_on_waivers(acceptance),
+        *_on_attempts(acceptance),
+        *_on_runs(acceptance),
+        *_on_changes(acceptance, hardware),
+    ]
 
 
 def clauses_named(ids: Iterable[str], most: int = 6) -> str:
@@ -24,17 +29,17 @@ def _cases(cases: list[CaseResult]) -> str:
     return f"{counted(len(cases), 'case')} ({clauses_named(case.clause for case in cases)})"
 
 
-def _on_waivers(dossier: Dossier) -> Iterator[str]:
-    if waived := [case for case in dossier.cases if case.id in dossier.waived]:
-        first = min(waiver.keys.expires for waiver in dossier.waived.values())
+def _on_waivers(acceptance: Acceptance) -> Iterator[str]:
+    if waived := [case for case in acceptance.cases if case.id in acceptance.waived]:
+        first = min(waiver.keys.expires for waiver in acceptance.waived.values())
         yield f"Waived, and not passed: {_cases(waived)}. The first waiver expires after {first}."
-    for waiver in dossier.waivers:
-        if waiver.expired and any(case.id not in dossier.waived for case in waiver.cases):
+    for waiver in acceptance.waivers:
+        if waiver.expired and any(case.id not in acceptance.waived for case in waiver.cases):
             yield f"The waiver of clause {waiver.keys.clause} expired after {waiver.keys.expires}, and is not applied."
 
 
-def _on_attempts(dossier: Dossier) -> Iterator[str]:
-    guaranteed = [each for each in dossier.standings.values() if len(each.attempts) > 1 and each.result.guaranteed]
+def _on_attempts(acceptance: Acceptance) -> Iterator[str]:
+    guaranteed = [each for each in acceptance.standings.values() if len(each.attempts) > 1 and each.result.guaranteed]
     retested = [each for each in guaranteed if each.passed_on_retest]
     failed = {each.result.id for each in retested if any(one.result.verdict == "fail" for one in each.attempts)}
     if cases := [each.result for each in retested if each.result.id in failed]:
@@ -43,12 +48,12 @@ def _on_attempts(dossier: Dossier) -> Iterator[str]:
         yield f"Unproven at an earlier attempt, and passed on a re-test: {_cases(cases)}."
 
 
-def _on_runs(dossier: Dossier) -> Iterator[str]:
-    if dossier.lost:
-        yield f"Declared lost, so that its attempts are unknown: run {listed(dossier.lost)}."
+def _on_runs(acceptance: Acceptance) -> Iterator[str]:
+    if acceptance.lost:
+        yield f"Declared lost, so that its attempts are unknown: run {listed(acceptance.lost)}."
     for runs, noun, rest in (
-        (dossier.other_versions, "run", " under another version of this contract"),
-        (dossier.later_retests, "later periodic re-test", ""),
+        (acceptance.other_versions, "run", " under another version of this contract"),
+        (acceptance.later_retests, "later periodic re-test", ""),
     ):
         if runs:
             failed = [clause for each in runs for clause in each.failed or ()]
@@ -56,30 +61,30 @@ def _on_runs(dossier: Dossier) -> Iterator[str]:
             outcome += "; some results cannot be read" * any(each.failed is None for each in runs)
             yield f"Not counted: {counted(len(runs), noun)}{rest}{outcome}."
     remarked = defaultdict(list)
-    for run in dossier.runs if dossier.joined else ():
+    for run in acceptance.runs if acceptance.joined else ():
         for remark in run.remarks:
             remarked[remark].append(str(run.number))
         if not run.record.ended:
             yield f"Run {run.number} was killed or is still going on. Its passes do not count; its other results do."
     yield from (f"Run{'s' if runs[1:] else ''} {listed(runs)}: {remark}." for remark, runs in remarked.items())
-    if not (dossier.joined or dossier.periodic) and (previous := dossier.runs[0].record.previous):
+    if not (acceptance.joined or acceptance.periodic) and (previous := acceptance.runs[0].record.previous):
         yield (
             f"This page covers one run, and another came before it ({previous}). "
             "Sign the page that `gpuaccept report` writes, which shows every attempt."
         )
 
 
-def _on_changes(dossier: Dossier, hardware: Identity) -> Iterator[str]:
+def _on_changes(acceptance: Acceptance, hardware: Identity) -> Iterator[str]:
     if hardware.changes:
         hosts = host_ranges(host for hosts in hardware.changes.values() for host in hosts)
         facts = listed(dict.fromkeys(fact for fact, *_ in hardware.changes), 3)
         yield f"The identity of {hosts} changed between runs ({facts}), so results may be of different equipment."
-    if dropped := dossier.groups.keys() - dossier.runs[-1].record.roster.hosts.keys():
+    if dropped := acceptance.groups.keys() - acceptance.runs[-1].record.roster.hosts.keys():
         yield f"The latest run's hosts file leaves out {host_ranges(dropped)}, whose cases still count."
-    if any(run.record.roster.hosts != dossier.groups for run in dossier.runs):
+    if any(run.record.roster.hosts != acceptance.groups for run in acceptance.runs):
         yield "The hosts or their groups were not the same in every run, so a total may be of fewer than are listed."
     methods = defaultdict(list)
-    for run in dossier.runs if len(dossier.runs) > 1 else ():
+    for run in acceptance.runs if len(acceptance.runs) > 1 else ():
         for clause in dict.fromkeys(case.clause for case in run.results.cases if case.verdict != "not_run"):
             methods[clause].append(run.record.methods.get(clause))
     if unlike := [clause for clause, used in methods.items() if any(_differ(used[0], each) for each in used)]:
@@ -91,5 +96,5 @@ def _differ(one: Any, other: Any) -> bool:
     if isinstance(one, dict) and isinstance(other, dict):
         return any(_differ(one[key], other[key]) for key in one.keys() & other.keys())
     if isinstance(one, list) and isinstance(other, list) and len(one) == len(other):
-        return any(map(_differ, one, other))
+        return any(map(_differ, one, other, strict=False))
     return bool(one != other)

@@ -10,14 +10,14 @@ from ..errors import GpuacceptError
 from ..language.limits import Range
 from ..language.text import one_line
 from ..language.units import show
+from ..lease.acceptance import Acceptance
+from ..lease.attempts import Run
+from ..lease.waivers import Waiver
 from ..run.plan import Case
 from ..run.record import CaseResult
 from .activity import timelines, utilization_charts
-from .attempts import Run
-from .dossier import Dossier
 from .figures import Plot, Sampled, across_hosts, against_variants, drawn, sample_plots
 from .folding import Row, badness, fold
-from .waivers import Waiver
 from .wording import reason_of
 
 
@@ -50,13 +50,13 @@ class Pictures:
 
 
 class ClauseSheet:
-    def __init__(self, dossier: Dossier, clause: Clause, planned: dict[Run, dict[str, Case]]) -> None:
-        self._dossier, self._planned = dossier, planned
-        self.cases = dossier.by_clause[clause.id]
+    def __init__(self, acceptance: Acceptance, clause: Clause, planned: dict[Run, dict[str, Case]]) -> None:
+        self._acceptance, self._planned = acceptance, planned
+        self.cases = acceptance.by_clause[clause.id]
         self._rows = fold(self.cases)
-        self.worst = min(self.cases, key=lambda case: (case.id in dossier.waived, badness(case)))
+        self.worst = min(self.cases, key=lambda case: (case.id in acceptance.waived, badness(case)))
         self.clause = self._case(self.worst).clause  # with the method of the run that counts
-        self.decision = dossier.decision_on(self.cases)
+        self.decision = acceptance.decision_on(self.cases)
 
     @property
     def sources(self) -> dict[int, list[str]]:
@@ -72,7 +72,7 @@ class ClauseSheet:
         for row in self._rows:
             by_waiver = defaultdict(list)
             for case in row.cases:
-                by_waiver[self._dossier.waived.get(case.id)].append(case)
+                by_waiver[self._acceptance.waived.get(case.id)].append(case)
             for waiver, cases in sorted(by_waiver.items(), key=lambda item: item[0] is not None):
                 worst, first = cases[0], row.metric not in seen
                 limit = self._case(worst).requirement.limit
@@ -127,7 +127,7 @@ class ClauseSheet:
         return sampled
 
     def _run(self, result: CaseResult) -> Run:
-        return self._dossier.standings[result.id].counted.run
+        return self._acceptance.standings[result.id].counted.run
 
     def _case(self, result: CaseResult) -> Case:
         run = self._run(result)

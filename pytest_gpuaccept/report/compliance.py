@@ -6,13 +6,13 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass
 
-from ..audit.claims import Claim
-from ..audit.history import STATES, History, Standing, State
-from ..audit.timeline import Run, Track
 from ..language.limits import Range
 from ..language.money import show_money
 from ..language.text import counted, one_line
 from ..language.units import SHARE, show
+from ..lease.claims import Claim
+from ..lease.history import STATES, History, Standing, State
+from ..lease.timeline import Run, Track
 from ..run.plan import Case
 from ..verdict.sentences import Wording
 from .folding import host_ranges, room

@@ -10,6 +10,8 @@ from ..language.units import SHARE, TOKEN_RATE, show
 from ..measures.costing import Costs
 from ..verdict.reading import Reading
 from .columns import columns
+lazy from .charts import Axis, Line, Rule, chart
+lazy from .pages import render
 
 STEPS = (0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9, 1.0)
 
@@ -83,9 +85,6 @@ class CostReport:
         yield from (*columns(self.headings, self.rows, right=range(4)), "", *self.sentences())
 
     def page(self, title: str) -> str:
-        from .charts import Axis, Line, Rule, chart
-        from .pages import render
-
         costs, rate = self.costs, self.throughput.value
         shares = [percent / 100 for percent in range(min(10, math.ceil(100 * self.utilization)), 101)]
         lines = [

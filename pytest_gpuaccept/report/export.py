@@ -6,19 +6,19 @@ import math
 import re
 from typing import Any
 
-from .attempts import Attempt
-from .dossier import Dossier
+from ..lease.acceptance import Acceptance
+from ..lease.attempts import Attempt
 
 # A spreadsheet would run what follows. In many countries it also ends a cell at a semicolon.
 _BEFORE_A_FORMULA = re.compile(r"(?:^|(?<=[;\n\r\t]))(?=[ \"]*+[=+\-@＝＋－＠])|^(?=[\t\r])")
 
 
-def as_csv(dossier: Dossier) -> bytes:
+def as_csv(acceptance: Acceptance) -> bytes:
     """With a byte-order mark, without which Excel does not read it as UTF-8."""
     rows = [
-        _row(dossier, attempt, attempt is standing.counted)
-        for clause in dossier.contract.clauses
-        for standing in (dossier.standings[case.id] for case in dossier.by_clause[clause.id])
+        _row(acceptance, attempt, attempt is standing.counted)
+        for clause in acceptance.contract.clauses
+        for standing in (acceptance.standings[case.id] for case in acceptance.by_clause[clause.id])
         for attempt in standing.attempts or [standing.counted]
     ]
     text = io.StringIO()
@@ -28,14 +28,14 @@ def as_csv(dossier: Dossier) -> bytes:
     return text.getvalue().encode("utf-8-sig", errors="replace")
 
 
-def _row(dossier: Dossier, attempt: Attempt, counts: bool) -> dict[str, Any]:
+def _row(acceptance: Acceptance, attempt: Attempt, counts: bool) -> dict[str, Any]:
     case = attempt.result
-    waiver = dossier.waived.get(case.id) if counts else None
+    waiver = acceptance.waived.get(case.id) if counts else None
     return {
         "case": case.id,
         "gate": case.gate,
         "clause": case.clause,
-        "title": dossier.contract.by_id[case.clause].keys.title,
+        "title": acceptance.contract.by_id[case.clause].keys.title,
         "metric": case.metric,
         "variant": ", ".join(f"{key}={value}" for key, value in case.variant.items()),
         "host": case.host,

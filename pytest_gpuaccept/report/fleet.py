@@ -3,9 +3,9 @@
 from collections import defaultdict
 from dataclasses import dataclass
 
+from ..lease.acceptance import Acceptance
 from ..run.plan import NO_HOST, TOTAL
 from ..run.record import CaseResult
-from .dossier import Dossier
 from .folding import fold
 from .wording import MARKS
 
@@ -31,17 +31,17 @@ class Identity:
     changes: dict[tuple[str, str, str, int, int], list[str]]  # the hosts, by fact, old and new value, and both runs
 
 
-def host_map(dossier: Dossier) -> HostMap | None:
+def host_map(acceptance: Acceptance) -> HostMap | None:
     marks: dict[str, dict[str, str]] = defaultdict(dict)
-    for case in dossier.cases:
+    for case in acceptance.cases:
         if case.host not in (TOTAL, NO_HOST):
-            mark = _mark(dossier, case)
+            mark = _mark(acceptance, case)
             if _RANK[mark] < _RANK[marks[case.host].get(case.clause, "")]:
                 marks[case.host][case.clause] = mark
     if len(marks) < 2:
         return None
     mapped = {clause for own in marks.values() for clause in own}
-    clauses = [clause.id for clause in dossier.contract.clauses if clause.id in mapped]
+    clauses = [clause.id for clause in acceptance.contract.clauses if clause.id in mapped]
     alike = defaultdict(list)
     for host, own in marks.items():
         alike[tuple(own.get(clause, "") for clause in clauses)].append(host)
@@ -49,25 +49,25 @@ def host_map(dossier: Dossier) -> HostMap | None:
     return HostMap(clauses, [(alike[row], row) for row in worst_first])
 
 
-def _mark(dossier: Dossier, case: CaseResult) -> str:
+def _mark(acceptance: Acceptance, case: CaseResult) -> str:
     if case.verdict == "pass":
         return "behind" if case.behind else "pass"
-    if case.id in dossier.waived:
+    if case.id in acceptance.waived:
         return "waived"
     return "missed" if case.verdict == "fail" and not case.guaranteed else case.verdict
 
 
-def stragglers(dossier: Dossier) -> list[list[CaseResult]]:
+def stragglers(acceptance: Acceptance) -> list[list[CaseResult]]:
     """For each limit, the hosts that passed it and trail their group, furthest first."""
-    rows = fold(case for case in dossier.cases if case.behind and case.verdict == "pass")
+    rows = fold(case for case in acceptance.cases if case.behind and case.verdict == "pass")
     return [sorted(row.cases, key=lambda case: -(case.behind or 0)) for row in rows]
 
 
-def identity(dossier: Dossier) -> Identity:
+def identity(acceptance: Acceptance) -> Identity:
     """The latest word on each fact."""
     latest: dict[str, dict[str, tuple[str, int]]] = defaultdict(dict)
     changes = defaultdict(list)
-    for run in dossier.runs:
+    for run in acceptance.runs:
         for host, facts in run.results.identity.items():
             for fact, value in facts.items():
                 if (before := latest[fact].get(host)) and before[0] != value:

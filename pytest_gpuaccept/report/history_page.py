@@ -6,10 +6,10 @@ from collections import defaultdict
 
 from markupsafe import Markup
 
-from ..audit.history import History
-from ..audit.timeline import Run
 from ..language.limits import Range
 from ..language.units import NUMBER
+from ..lease.history import History
+from ..lease.timeline import Run
 from .charts import HALF, Axis, Line, Rule, chart
 from .compliance import Change, Group, changes_in, credit_of, deadline_of, groups_of, headline, notes_on, shortfall_of
 from .folding import host_ranges

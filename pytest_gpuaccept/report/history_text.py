@@ -3,9 +3,9 @@
 import math
 from collections.abc import Iterator
 
-from ..audit.history import History
-from ..audit.timeline import Run
 from ..language.text import counted, first_lines, one_line
+from ..lease.history import History
+from ..lease.timeline import Run
 from ..verdict.rule import WORST_FIRST, Verdict
 from .columns import columns
 from .compliance import Group, changes_in, claim_sentence, groups_of, headline, notes_on

@@ -43,7 +43,7 @@ def _compiled_templates() -> _Cache | None:
     """In a private folder of Jinja's own. Compiling takes longer than filling in."""
     try:
         return _Cache(pattern=f"gpuaccept-{__version__}-%s")
-    except (OSError, RuntimeError):
+    except OSError, RuntimeError:
         return None
 
 

@@ -9,9 +9,9 @@ from prometheus_client import CollectorRegistry, generate_latest
 from prometheus_client.core import GaugeMetricFamily
 from prometheus_client.registry import Collector
 
-from ..audit.history import History
 from ..evidence.files import write_whole
 from ..language.limits import Range
+from ..lease.history import History
 from .compliance import changes_in, metric_of
 
 _CASE = ("clause", "metric", "host", "force")

@@ -6,15 +6,15 @@ from dataclasses import dataclass
 
 from ..contract.schema import Gate
 from ..evidence.files import write_whole
+from ..lease.acceptance import Acceptance
+from ..lease.attempts import COUNTING_RULE, Attempt, Run, Standing
 from ..run.assessment import Assessment
 from ..run.plan import Case
 from ..run.record import CaseResult, Results
 from ..verdict.rule import RULE
 from . import fleet, terms, wording
-from .attempts import COUNTING_RULE, Attempt, Run, Standing
 from .cautions import cautions, clauses_named
 from .clauses import ClauseSheet
-from .dossier import Dossier
 from .folding import badness, fold, show_margin
 from .pages import render
 
@@ -30,35 +30,39 @@ class GateSheet:
 def write_signoff(assessment: Assessment, results: Results) -> None:
     """One run's own page. It is sealed with the run, so it can name the hash of the results but not of the seal."""
     run = Run(1, assessment, results, hashlib.sha256(results.as_file()).hexdigest())
-    write_whole(assessment.folder.path / "signoff.html", signoff_page(Dossier([run])))
+    write_whole(assessment.folder.path / "signoff.html", signoff_page(Acceptance([run])))
 
 
-def signoff_page(dossier: Dossier) -> str:
-    contract, hardware = dossier.contract, fleet.identity(dossier)
+def signoff_page(acceptance: Acceptance) -> str:
+    contract, hardware = acceptance.contract, fleet.identity(acceptance)
     planned: dict[Run, dict[str, Case]] = {}
-    sheets = [ClauseSheet(dossier, clause, planned) for clause in contract.clauses if clause.id in dossier.by_clause]
-    kind = "Periodic re-test" if dossier.periodic else "Acceptance sign-off"
-    guaranteed = [case for case in dossier.cases if case.guaranteed]
+    sheets = [
+        ClauseSheet(acceptance, clause, planned) for clause in contract.clauses if clause.id in acceptance.by_clause
+    ]
+    kind = "Periodic re-test" if acceptance.periodic else "Acceptance sign-off"
+    guaranteed = [case for case in acceptance.cases if case.guaranteed]
+    headline = wording.RETEST_OUTCOMES[acceptance.decision] if acceptance.periodic else acceptance.decision
     return render(
         "signoff.html",
         kind=kind,
+        headline=headline,
         title=contract.title,
-        footer=f"{kind}: {dossier.headline}. Contract SHA-256 {contract.sha256[:16]}…",
-        dossier=dossier,
+        footer=f"{kind}: {headline}. Contract SHA-256 {contract.sha256[:16]}…",
+        acceptance=acceptance,
         contract=contract,
         guaranteed=guaranteed,
-        failures=fold(case for case in guaranteed if case.verdict == "fail" and case.id not in dossier.waived),
-        cautions=cautions(dossier, hardware),
-        gates=_by_gate(dossier, sheets),
+        failures=fold(case for case in guaranteed if case.verdict == "fail" and case.id not in acceptance.waived),
+        cautions=cautions(acceptance, hardware),
+        gates=_by_gate(acceptance, sheets),
         sheets=sheets,
-        unproven=_unproven(dossier),
-        retests=_retests(dossier),
+        unproven=_unproven(acceptance),
+        retests=_retests(acceptance),
         worst_attempts=_worst_attempts,
-        methods_digests=dict.fromkeys(terms.methods_digest(run.record.methods) for run in dossier.runs),
-        host_map=fleet.host_map(dossier),
-        stragglers=fleet.stragglers(dossier),
+        methods_digests=dict.fromkeys(terms.methods_digest(run.record.methods) for run in acceptance.runs),
+        host_map=fleet.host_map(acceptance),
+        stragglers=fleet.stragglers(acceptance),
         hardware=hardware,
-        measured_in=lambda cases: _measured_in(dossier, cases),
+        measured_in=lambda cases: _measured_in(acceptance, cases),
         rules=[RULE, COUNTING_RULE],
         wording=wording,
         terms=terms,
@@ -67,24 +71,26 @@ def signoff_page(dossier: Dossier) -> str:
     )
 
 
-def _by_gate(dossier: Dossier, sheets: list[ClauseSheet]) -> list[GateSheet]:
+def _by_gate(acceptance: Acceptance, sheets: list[ClauseSheet]) -> list[GateSheet]:
     gates = []
-    for gate in (*dossier.contract.gates, None):
+    for gate in (*acceptance.contract.gates, None):
         if own := [sheet for sheet in sheets if sheet.clause.keys.gate == (gate and gate.id)]:
             cases = [case for sheet in own for case in sheet.cases]
-            gates.append(GateSheet(gate, own, cases, dossier.decision_on(cases)))
+            gates.append(GateSheet(gate, own, cases, acceptance.decision_on(cases)))
     return gates
 
 
-def _measured_in(dossier: Dossier, cases: list[CaseResult]) -> str:
-    attempts = {(each.run, each.result.measured_at): each for each in (dossier.standings[c.id].counted for c in cases)}
+def _measured_in(acceptance: Acceptance, cases: list[CaseResult]) -> str:
+    attempts = {
+        (each.run, each.result.measured_at): each for each in (acceptance.standings[c.id].counted for c in cases)
+    }
     return wording.period(each.at for each in attempts.values() if each.result.verdict != "not_run")
 
 
-def _unproven(dossier: Dossier) -> list[list[CaseResult]]:
+def _unproven(acceptance: Acceptance) -> list[list[CaseResult]]:
     """By cause, worst first: a dead host is one line however many clauses it has."""
     causes = defaultdict(list)
-    for case in sorted((case for case in dossier.cases if case.verdict not in ("pass", "fail")), key=badness):
+    for case in sorted((case for case in acceptance.cases if case.verdict not in ("pass", "fail")), key=badness):
         judged = case.verdict == "inconclusive"
         # A message that names its host is the same cause on every host.
         cause = (case.clause, wording.limit_name(case)) if judged else case.reason.replace(case.host, "")
@@ -92,10 +98,10 @@ def _unproven(dossier: Dossier) -> list[list[CaseResult]]:
     return sorted(causes.values(), key=lambda cases: not cases[0].guaranteed)
 
 
-def _retests(dossier: Dossier) -> list[list[Standing]]:
+def _retests(acceptance: Acceptance) -> list[list[Standing]]:
     """Cases tried more than once, with hosts of one history folded. Those that always passed come last."""
     histories = defaultdict(list)
-    for each in dossier.standings.values():
+    for each in acceptance.standings.values():
         if len(each.attempts) > 1:
             history = tuple((attempt.run, attempt.result.verdict) for attempt in each.attempts)
             histories[each.result.clause, wording.limit_name(each.result), history].append(each)

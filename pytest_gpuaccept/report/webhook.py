@@ -6,9 +6,9 @@ from typing import Any
 
 import httpx
 
-from ..audit.history import History
 from ..errors import GpuacceptError
 from ..language.text import first_lines, one_line
+from ..lease.history import History
 from .compliance import changes_in, claim_sentence, groups_of, headline
 
 REMINDER_DAYS = 7

@@ -1,1 +1,1 @@
-"""Plans a contract, collects its evidence, and derives the results."""
+"""The offline half of a run: its plan, its folder, and the results that follow from its evidence."""

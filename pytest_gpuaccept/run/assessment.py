@@ -13,6 +13,7 @@ from ..language.limits import Range
 from ..language.text import listed, one_line
 from ..measures.arms import comparable, identity_of, read_arm
 from ..measures.base import Terms
+from ..reasons import LEGACY, joined
 from ..verdict.reading import Finding, Findings, Unknown
 from ..verdict.rule import Judgement, judge
 from .folder import RunFolder
@@ -33,7 +34,7 @@ class Assessment:
         self._identity: dict[str, dict[str, str]] = defaultdict(dict)
 
     @classmethod
-    def of(cls, folder: RunFolder) -> "Assessment":
+    def of(cls, folder: RunFolder) -> Assessment:
         return cls(folder, folder.record(), folder.plan())
 
     def is_selected(self, case: Case) -> bool:
@@ -64,7 +65,7 @@ class Assessment:
         """All that one arm of a case's measurement found, with its samples; for charts."""
         try:
             return self._baseline(case) if baseline else self._read(case.terms, case.host, "main")
-        except (Unmeasurable, _NotMeasured):
+        except Unmeasurable, _NotMeasured:
             return {}
 
     def recorded(self, case: Case) -> Findings:
@@ -80,9 +81,9 @@ class Assessment:
         """Empty unless all of the host's rounds are there."""
         planned = measurement.terms.rounds
         for borrowed in (False, True) if or_borrowed else (False,):
-            shelf = self.folder.shelf(measurement.id, host, borrowed)
-            if shelf.has(each.name for each in planned):
-                return [shelf.round(each.name) for each in planned if arm in (each.arm, "both")]
+            directory = self.folder.evidence_dir(measurement.id, host, borrowed)
+            if directory.has(each.name for each in planned):
+                return [directory.round(each.name) for each in planned if arm in (each.arm, "both")]
         return []
 
     @cached_property
@@ -95,17 +96,17 @@ class Assessment:
 
     def _judge_together(self, cases: list[Case]) -> None:
         first, chosen = cases[0], [case for case in cases if self.is_selected(case)]
-        judgements = dict.fromkeys(cases, Judgement("not_run", "deselected"))
+        judgements = dict.fromkeys(cases, Judgement("not_run", LEGACY("deselected")))
         evidence: dict[str, list[Round]] = {}
         try:
             if chosen:
                 evidence = self._evidence(first.measurement, first.host)
                 judgements |= self._judge(chosen, evidence)
         except _NotMeasured as why:
-            judgements |= dict.fromkeys(chosen, Judgement("not_run", str(why)))
+            judgements |= dict.fromkeys(chosen, Judgement("not_run", LEGACY(str(why))))
         except Unmeasurable as why:
             _, deferred, cause = str(why).partition(DEFERRED) if self.record.periodic else ("", "", "")
-            ending = Judgement("not_run", deferred + cause) if deferred else Judgement("error", str(why))
+            ending = Judgement("not_run", LEGACY(deferred + cause)) if deferred else Judgement("error", why.why)
             judgements |= dict.fromkeys(chosen, ending)
         started = min((rounds[0].record["started"] for rounds in evidence.values()), default=None)
         for case, judgement in judgements.items():
@@ -128,7 +129,7 @@ class Assessment:
             other = baseline.get(metric.name, Unknown(why_no_baseline))
             judgement = judge(finding, limit, metric, case.terms.force, other)
             judgements[case] = (
-                replace(judgement, reason=judgement.reason + differences) if judgement.arms else judgement
+                replace(judgement, note=joined(judgement.note, differences)) if judgement.arms else judgement
             )
         return judgements
 
@@ -152,7 +153,7 @@ class Assessment:
             if not evidence[host]:
                 prefix = f"{host}: " if subject == TOTAL else ""
                 if why := self.record.withheld.get(measurement.id, {}).get(host):
-                    raise _NotMeasured(prefix + why)
+                    raise _NotMeasured(prefix + why["text"])
                 if trouble := self._trouble(measurement, subject):
                     raise Unmeasurable(trouble)
                 raise _NotMeasured("the run ended before this was measured")
@@ -160,7 +161,7 @@ class Assessment:
 
     def _trouble(self, measurement: Measurement, subject: str) -> str:
         if subject != TOTAL:
-            return self.folder.shelf(measurement.id, subject).trouble
+            return self.folder.evidence_dir(measurement.id, subject).trouble
         troubles = ((host, self._trouble(measurement, host)) for host in measurement.hosts)
         return next((f"{host}: {trouble}" for host, trouble in troubles if trouble), "")
 
@@ -186,7 +187,7 @@ class Assessment:
             name = rounds[0].record.get("host", {}).get("hostname")
             self._identity[host].update(ours, **({"hostname": one_line(name)} if name else {}))
         shown = [f"{key} ({ours} against {theirs})" for key, (ours, theirs) in differences.items()]
-        return f"; the arms differ in {listed(shown)}" if shown else ""
+        return f"the arms differ in {listed(shown)}" if shown else ""
 
 
 def _result(case: Case, judgement: Judgement, started: float | None) -> CaseResult:

@@ -1,28 +1,23 @@
 """A run's folder, and the earlier ones beside it."""
 
-import fcntl
 import json
 import os
 import secrets
 from collections.abc import Iterator
 from datetime import UTC, datetime
-from functools import cached_property
 from pathlib import Path
-from typing import TypeVar
+lazy import fcntl
 
 from pydantic import ValidationError
 
 from ..contract.load import read_contract
 from ..errors import GpuacceptError
+from ..evidence.directory import EvidenceDir
 from ..evidence.files import write_whole
-from ..evidence.shelf import Shelf
 from ..language.yamlfile import YamlFile
 from .manifest import MANIFEST, seal
 from .plan import Plan
 from .record import FORMAT, Results, RunRecord, Stored
-from .tickets import Tickets
-
-S = TypeVar("S", bound=Stored)
 
 
 class RunFolder:
@@ -33,18 +28,14 @@ class RunFolder:
         self._lock: int | None = None
 
     @classmethod
-    def new_in(cls, out: Path) -> "RunFolder":
+    def new_in(cls, out: Path) -> RunFolder:
         """Names sort by time."""
         now = datetime.now(UTC)
         return cls(out / f"{now:%Y-%m-%dT%H%M%SZ}-{now.microsecond // 1000:03}{secrets.token_hex(2)}")
 
-    def shelf(self, measurement: str, host: str, borrowed: bool = False) -> Shelf:
+    def evidence_dir(self, measurement: str, host: str, borrowed: bool = False) -> EvidenceDir:
         """Evidence that is `borrowed` from an earlier run serves other clauses, and is not judged itself."""
-        return Shelf(self.evidence.joinpath(measurement, f"{host}~borrowed" if borrowed else host))
-
-    @cached_property
-    def tickets(self) -> Tickets:
-        return Tickets(self.path / "running")
+        return EvidenceDir(self.evidence.joinpath(measurement, f"{host}~borrowed" if borrowed else host))
 
     def record(self) -> RunRecord:
         return self._read("run.json", RunRecord)
@@ -89,7 +80,7 @@ class RunFolder:
             os.close(self._lock)
             self._lock = None
 
-    def _read(self, name: str, kind: type[S]) -> S:
+    def _read[S: Stored](self, name: str, kind: type[S]) -> S:
         path = self.path / name
         try:
             content = path.read_bytes()
@@ -109,7 +100,7 @@ class RunFolder:
 def _format_of(content: bytes) -> int:
     try:
         return int(json.loads(content)["format"])
-    except (ValueError, TypeError, KeyError, RecursionError):
+    except ValueError, TypeError, KeyError, RecursionError:
         return 0
 
 

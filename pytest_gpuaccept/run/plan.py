@@ -32,7 +32,7 @@ class Roster(BaseModel):
     events: list[str] = []
 
     @classmethod
-    def of(cls, inventory: Inventory) -> "Roster":
+    def of(cls, inventory: Inventory) -> Roster:
         return cls(hosts=inventory.groups, peers=list(inventory.peers), events=list(inventory.events))
 
 

@@ -6,6 +6,7 @@ from typing import Any, Literal
 
 from pydantic import BaseModel, ConfigDict
 
+from ..reasons import Explanation
 from ..verdict.rule import Verdict
 from .plan import Roster
 
@@ -42,7 +43,7 @@ class RunRecord(Stored):
     roster: Roster
     methods: dict[str, list[dict[str, Any]]]
     selected: list[str] | None = None  # the keys of the cases to run; None for all
-    withheld: dict[str, dict[str, str]] = {}  # why a host sat out, by measurement and host
+    withheld: dict[str, dict[str, Explanation]] = {}  # why a host sat out, by measurement and host
 
 
 class CaseResult(Stored):

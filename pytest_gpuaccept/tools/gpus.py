@@ -94,7 +94,7 @@ def first_json(text: str, tool: str) -> Any:
     start = re.search(r"^[ \t]*(?:\{|\[\s*[{\]])", text[: 1 << 16], re.MULTILINE)
     try:
         return json.JSONDecoder().raw_decode(text[start.start() :].lstrip() if start else "")[0]
-    except (ValueError, RecursionError):
+    except ValueError, RecursionError:
         said = "a damaged report" if start else one_line(text, 200) or "nothing"
         raise Unmeasurable(f"{tool} printed no JSON that can be read, but {said}") from None
 

@@ -55,7 +55,7 @@ def parse_report(text: str) -> Transfer:
             remedy = next((f"; {remedy}" for sign, remedy in _REMEDIES.items() if sign in error), "")
             raise Unmeasurable(f"iperf3: {error}{remedy}")
         return _transfer(report)
-    except (ValueError, LookupError, TypeError, AttributeError, ArithmeticError, RecursionError):
+    except ValueError, LookupError, TypeError, AttributeError, ArithmeticError, RecursionError:
         raise Unmeasurable(f"iperf3's report is missing or damaged: {one_line(text, 80)!r}") from None
 
 

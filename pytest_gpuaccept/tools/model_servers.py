@@ -4,6 +4,8 @@ import math
 from collections import defaultdict
 from dataclasses import dataclass
 
+lazy from prometheus_client.parser import text_string_to_metric_families
+
 # Hits and queries. vLLM 0.10 gives both spellings of one counter, so only the first that is there counts.
 VLLM_GPU_CACHE = (
     ("vllm:prefix_cache_hits_total", "vllm:prefix_cache_queries_total"),
@@ -61,15 +63,13 @@ def counts_between(before: str, after: str) -> CacheCounts:
 
 def parse_counters(page: str) -> dict[tuple[str, str], float]:
     """By name and `cache_source`, summed over engines and models. A page with a damaged counter gives none."""
-    from prometheus_client.parser import text_string_to_metric_families
-
     lines = [line for line in map(str.strip, page.splitlines()) if line.partition("{")[0].split(" ")[0] in _NAMES]
     totals: dict[tuple[str, str], float] = defaultdict(float)
     try:
         for family in text_string_to_metric_families("\n".join(lines)):
             for sample in family.samples:
                 totals[sample.name, sample.labels.get("cache_source", "")] += sample.value
-    except (ValueError, LookupError, TypeError, OverflowError):
+    except ValueError, LookupError, TypeError, OverflowError:
         return {}
     return dict(totals) if all(0 <= total < math.inf for total in totals.values()) else {}
 

@@ -44,6 +44,6 @@ def _keys(present: tuple[str, ...]) -> tuple[int, tuple[str | None, ...]]:
 def _seconds(time: Any, per_second: int) -> float:
     try:
         count = float(time)
-    except (TypeError, ValueError, OverflowError):
+    except TypeError, ValueError, OverflowError:
         raise BadRow("write `timestamp` as a number of milliseconds, or `arrival` as a number of seconds") from None
     return seconds_of(count, per_second)

@@ -5,7 +5,7 @@ import functools
 import hashlib
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
-from typing import TextIO, TypeVar
+from typing import TextIO
 
 from ..errors import Mistake, Mistakes
 from .jsonl import add_line
@@ -21,7 +21,6 @@ NO_HEADER = (
     "this is not a trace; write JSON lines with `input_length` and `output_length`, or CSV with a header that has "
     "`prompt_tokens` and `output_tokens`"
 )
-Row = TypeVar("Row")
 
 
 def load_trace(path: Path, block_tokens: int = MOONCAKE_BLOCK_TOKENS) -> Trace:
@@ -80,7 +79,7 @@ class _Reader:
     def note(self, message: str) -> None:
         self.mistakes.append(Mistake(self._name, self._number, message))
 
-    def _add_all(self, add: Callable[[Rows, Row], None], items: Iterable[Row]) -> None:
+    def _add_all[Row](self, add: Callable[[Rows, Row], None], items: Iterable[Row]) -> None:
         for item in items:
             try:
                 add(self.rows, item)

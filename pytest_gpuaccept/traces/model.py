@@ -35,10 +35,10 @@ class Trace:
     def blocks(self, request: int) -> Integers:
         return self.block_ids[self.block_offsets[request] : self.block_offsets[request + 1]]
 
-    def first(self, requests: int) -> "Trace":
+    def first(self, requests: int) -> Trace:
         return self if requests >= len(self) else self.take(np.arange(requests))
 
-    def take(self, rows: Integers) -> "Trace":
+    def take(self, rows: Integers) -> Trace:
         """These rows, in this order."""
         return replace(
             self._with_blocks(self.block_offsets[rows], np.diff(self.block_offsets)[rows]),
@@ -48,7 +48,7 @@ class Trace:
             prompts=self.prompts and tuple(self.prompts[row] for row in rows.tolist()),
         )
 
-    def clip(self, most_prompt_tokens: int | None = None, most_output_tokens: int | None = None) -> "Trace":
+    def clip(self, most_prompt_tokens: int | None = None, most_output_tokens: int | None = None) -> Trace:
         """Cut longer requests at their ends, which keeps their prefixes. Real text is left whole."""
         prompt = np.minimum(self.prompt_tokens, most_prompt_tokens or self.prompt_tokens)
         output = np.minimum(self.output_tokens, most_output_tokens or self.output_tokens)
@@ -69,7 +69,7 @@ class Trace:
             "seconds": None if self.arrivals is None else float(self.arrivals[-1]),
         }
 
-    def _with_blocks(self, starts: Integers, counts: Integers) -> "Trace":
+    def _with_blocks(self, starts: Integers, counts: Integers) -> Trace:
         offsets = offsets_of(counts)
         places = np.arange(offsets[-1]) + np.repeat(starts - offsets[:-1], counts)
         return replace(self, block_ids=self.block_ids[places], block_offsets=offsets)

@@ -83,7 +83,7 @@ class Rows:
         if ids:
             try:
                 self._ids.extend(array("q", ids))
-            except (TypeError, OverflowError):
+            except TypeError, OverflowError:
                 self._ids.extend([_block_id(each) for each in ids])
         if time is not None:
             self._times.append(time)
@@ -121,7 +121,7 @@ def _tokens(value: Any, names: Sequence[str]) -> int:
         amount = value if type(value) in (int, float) else parse_quantity(value[:40] + "", COUNT).amount
         if 0 <= amount <= MOST_TOKENS and amount == int(amount):
             return int(amount)
-    except (ValueError, TypeError, KeyError):
+    except ValueError, TypeError, KeyError:
         pass
     what = shown(str(value), 20)
     raise BadRow(f"{what} is not a number of tokens for `{names[0]}`; write a whole number up to {MOST_TOKENS:,}")

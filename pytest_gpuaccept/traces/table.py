@@ -34,7 +34,7 @@ class Table:
     has_decimal_points: bool = False
 
     @classmethod
-    def headed(cls, line: str) -> "Table | None":
+    def headed(cls, line: str) -> Table | None:
         """The table that this line is the header of, if it is one."""
         for separator in SEPARATORS:
             names = [as_key(name) for name in next(csv.reader([line], delimiter=separator, skipinitialspace=True), [])]
@@ -70,7 +70,7 @@ class Table:
             seconds = _since_1970(cell) if dated else self._number(cell)
         except (TwoReadings, BadRow) as error:
             raise BadRow(str(error)) from None
-        except (ValueError, OverflowError):
+        except ValueError, OverflowError:
             raise BadRow(
                 f"{shown(cell, 40)} is not a time; write seconds like 12.5, or a date like 2027-01-31 18:15:46"
             ) from None

@@ -7,6 +7,9 @@ import statistics
 from collections.abc import Sequence
 from dataclasses import replace
 
+lazy from scipy.special import bdtr, stdtrit
+
+from ..reasons import Reason, joined
 from .reading import Curve, Finding, Findings, Label, Part, Reading, Unknown
 
 TAIL = 0.025
@@ -16,22 +19,19 @@ CURVE_POINTS = 200
 def mean_of(samples: Sequence[float]) -> Reading:
     """Student's t over repeats or batches."""
     if not all(map(math.isfinite, samples)):
-        return Reading(math.inf, min(samples), math.inf, "some repeats never finished")
+        return Reading(math.inf, min(samples), math.inf, Reason("unfinished_repeats", t"some repeats never finished"))
     mean = statistics.fmean(samples)
     if len(samples) == 1:
-        return Reading(mean, -math.inf, math.inf, "one repeat gives no interval; set `repeats` to 3 or more")
+        why = Reason("one_repeat", t"one repeat gives no interval; set `repeats` to 3 or more")
+        return Reading(mean, -math.inf, math.inf, why)
     if min(samples) == max(samples):
         return Reading.exact(samples[0])
-    from scipy.special import stdtrit
-
     spread = statistics.stdev(samples) / math.sqrt(len(samples))
     return Reading.around(mean, float(stdtrit(len(samples) - 1, 1 - TAIL)) * spread)
 
 
 def percentile_of(values: Sequence[float], share: float, counts: Sequence[int] | None = None) -> Reading:
     """Order statistics over sorted `values`, or over a histogram with `counts`. Too few leave an end open."""
-    from scipy.special import bdtr
-
     ranks: Sequence[int] = list(itertools.accumulate(counts)) if counts is not None else range(1, len(values) + 1)
     total = ranks[-1]
 
@@ -42,27 +42,28 @@ def percentile_of(values: Sequence[float], share: float, counts: Sequence[int] |
         return bisect.bisect_left(range(total + 1), probability, key=lambda below: float(bdtr(below, total, share)))
 
     low, high = rank_reaching(TAIL), rank_reaching(1 - TAIL) + 1
-    doubt = ""
+    doubt = None
     if low < 1 or high > total:
         needed = math.ceil(math.log(TAIL) / math.log(max(share, 1 - share)))
-        doubt = f"{total:,} samples cannot bound this percentile; it takes at least {needed:,}"
+        doubt = Reason("few_samples", t"{total:,} samples cannot bound this percentile; it takes at least {needed:,}")
     shares = [(point + 0.5) / CURVE_POINTS for point in range(CURVE_POINTS)]
     curve = Curve(tuple(at(math.ceil(each * total)) for each in shares), tuple(shares))
     return Reading(at(math.ceil(round(share * total, 9))), at(low), at(high), doubt, distribution=curve)
 
 
-def share_of(hits: int, total: int, noun: str) -> Reading:
+def share_of(hits: int, total: int, noun: Reason) -> Reading:
     """Exact, except that none of n proves no finer than 1 in n: "at most 1%" takes 100 to pass."""
     share, finest = hits / total, 1 / total
-    doubt = f"{total:,} {noun} cannot show a share finer than 1 in {total:,}; use more"
+    doubt = Reason("coarse_share", t"{total:,} {noun} cannot show a share finer than 1 in {total:,}; use more")
     low, high = (1 - finest if hits == total else share), (finest if hits == 0 else share)
-    return Reading(share, low, high, doubt if low != high else "", note=f"{hits:,} of {total:,} {noun}", counted=True)
+    note = Reason("counted", t"{hits:,} of {total:,} {noun}")
+    return Reading(share, low, high, doubt if low != high else None, note=note, counted=True)
 
 
 def ratio_of(main: Reading, baseline: Reading) -> Reading | Unknown:
     """Measured / baseline, its interval recovered from those of the two arms on a log scale (MOVER)."""
     if not 0 < baseline.value < math.inf:
-        return Unknown("the baseline arm gave no positive, finite figure to compare with")
+        return Unknown(Reason("baseline_unusable", t"the baseline arm gave no positive, finite figure to compare with"))
     ratio = main.value / baseline.value
     if 0 < ratio < math.inf:
         low = ratio / math.exp(math.hypot(_log_gap(main.value, main.low), _log_gap(baseline.high, baseline.value)))
@@ -70,8 +71,9 @@ def ratio_of(main: Reading, baseline: Reading) -> Reading | Unknown:
     else:
         low = max(main.low, 0) / baseline.high if math.isfinite(baseline.high) else 0.0
         high = main.high / baseline.low if baseline.low > 0 else math.inf
-    doubts = [main.doubt, baseline.doubt and baseline.doubt != main.doubt and f"in the baseline arm, {baseline.doubt}"]
-    doubt = "; ".join(text for text in doubts if text)
+    doubt = main.doubt
+    if baseline.doubt and baseline.doubt != doubt:
+        doubt = joined(doubt, Reason("baseline_doubt", t"in the baseline arm, {baseline.doubt}"))
     return Reading(ratio, low, high, doubt, main.subject, main.note, over_time=main.over_time)
 
 
@@ -83,14 +85,14 @@ def over_repeats(repeats: Sequence[Findings]) -> Findings:
     """One repeat keeps its own intervals; several get Student's t, with any bias carried through."""
     if len(repeats) == 1:
         return repeats[0]
-    absent = Unknown("it was not measured in every repeat")
+    absent = Unknown(Reason("missing_repeat", t"it was not measured in every repeat"))
     return {metric: _combine([repeat.get(metric, absent) for repeat in repeats]) for metric in repeats[0]}
 
 
 def _combine(findings: Sequence[Finding]) -> Finding:
     groups = [finding if isinstance(finding, list) else [finding] for finding in findings]
     if len(set(map(len, groups))) > 1:
-        return Unknown("the repeats did not see the same devices")
+        return Unknown(Reason("other_devices", t"the repeats did not see the same devices"))
     parts = [part for same in zip(*groups, strict=True) for part in _combine_parts(same)]
     return parts[0] if len(parts) == 1 else parts
 
@@ -108,7 +110,7 @@ def _combine_parts(parts: Sequence[Part]) -> list[Part]:
         value=mean.value,
         low=max(mean.low + min(lean, 0), min(mean.low, 0)) if mean.value >= 0 else mean.low + min(lean, 0),
         high=mean.high + max(lean, 0),
-        doubt=mean.doubt or (readings[0].doubt if lean else ""),
+        doubt=mean.doubt or (readings[0].doubt if lean else None),
         windows=tuple(window for reading in readings for window in reading.windows),
     )
     for reading in readings:

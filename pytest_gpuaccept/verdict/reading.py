@@ -3,6 +3,8 @@
 import math
 from dataclasses import dataclass, replace
 
+from ..reasons import Reason, joined
+
 
 @dataclass(frozen=True)
 class Curve:
@@ -19,7 +21,7 @@ class Span:
     start: float
     end: float
     kind: str  # good, bad, outage or missing
-    why: str = ""
+    why: Reason | None = None
 
 
 @dataclass(frozen=True)
@@ -29,9 +31,9 @@ class Reading:
     value: float
     low: float
     high: float
-    doubt: str = ""
+    doubt: Reason | None = None
     subject: str = ""  # "GPU 3", where the metric has several
-    note: str = ""  # shown after the verdict's sentence
+    note: Reason | None = None  # shown after the verdict's sentence
     counted: bool = False  # a counted share, which meets "at most 0%" or "at least 100%" by its value
     one_sided: bool = False  # the interval is an allowance for a bias, and no scatter
     windows: tuple[float, ...] = ()  # for "99% of the time"
@@ -41,23 +43,23 @@ class Reading:
     spans: tuple[Span, ...] = ()
 
     @classmethod
-    def exact(cls, value: float, subject: str = "", note: str = "") -> "Reading":
+    def exact(cls, value: float, subject: str = "", note: Reason | None = None) -> Reading:
         return cls(value, value, value, subject=subject, note=note)
 
     @classmethod
-    def around(cls, value: float, error: float) -> "Reading":
+    def around(cls, value: float, error: float) -> Reading:
         return cls(value, max(value - error, 0.0) if value >= 0 else value - error, value + error)
 
-    def may_be_higher(self, why: str) -> "Reading":
+    def may_be_higher(self, why: Reason | None) -> Reading:
         """The instrument can only have read too low."""
-        return replace(self, high=math.inf, doubt=_joined(self.doubt, why))
+        return replace(self, high=math.inf, doubt=joined(self.doubt, why))
 
-    def may_be_lower(self, why: str) -> "Reading":
+    def may_be_lower(self, why: Reason | None) -> Reading:
         """The instrument can only have read too high."""
-        return replace(self, low=-math.inf, doubt=_joined(self.doubt, why))
+        return replace(self, low=-math.inf, doubt=joined(self.doubt, why))
 
-    def noting(self, note: str) -> "Reading":
-        return replace(self, note=_joined(self.note, note))
+    def noting(self, note: Reason | None) -> Reading:
+        return replace(self, note=joined(self.note, note))
 
 
 @dataclass(frozen=True)
@@ -65,12 +67,12 @@ class Label:
     """Text, a version, or yes or no. With a `doubt` it is inconclusive, whatever it says."""
 
     value: str
-    doubt: str = ""
+    doubt: Reason | None = None
     subject: str = ""
-    note: str = ""
+    note: Reason | None = None
 
     @classmethod
-    def yes_no(cls, answer: bool, subject: str = "", note: str = "") -> "Label":
+    def yes_no(cls, answer: bool, subject: str = "", note: Reason | None = None) -> Label:
         return cls("yes" if answer else "no", subject=subject, note=note)
 
 
@@ -78,7 +80,7 @@ class Label:
 class Unknown:
     """No value, and why. It is judged as an error."""
 
-    why: str
+    why: Reason
     subject: str = ""
 
 
@@ -86,7 +88,3 @@ Part = Reading | Label | Unknown
 Finding = Part | list[Part]
 """A list holds one part for each GPU or port, and the worst of them is the verdict."""
 Findings = dict[str, Finding]
-
-
-def _joined(first: str, second: str) -> str:
-    return first if second in first else f"{first}; {second}" if first else second

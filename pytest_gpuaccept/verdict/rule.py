@@ -8,9 +8,10 @@ from typing import Literal
 from ..language.limits import Limit, Range, VersionBound, version_parts
 from ..language.metrics import Metric
 from ..language.text import quoted
+from ..reasons import LEGACY, Reason, joined
 from .intervals import ratio_of
 from .reading import Finding, Label, Part, Reading, Unknown
-from .sentences import Wording
+from .sentences import FORCES, Wording
 
 Verdict = Literal["pass", "fail", "inconclusive", "error", "not_run"]
 WORST_FIRST: tuple[Verdict, ...] = ("fail", "error", "inconclusive", "not_run", "pass")
@@ -25,7 +26,7 @@ RULE = (
 @dataclass(frozen=True)
 class Judgement:
     verdict: Verdict
-    reason: str
+    why: Reason
     value: float | str | None = None
     low: float | None = None
     high: float | None = None
@@ -33,6 +34,12 @@ class Judgement:
     interval: str = ""
     margin: float | None = None  # as a share of the limit; negative is a miss
     arms: tuple[float, float] | None = None  # measured and baseline
+    subject: str = ""  # the GPU, port or host that it is about, where there are several
+    note: Reason | None = None
+
+    @property
+    def reason(self) -> str:
+        return f"{self.subject}{': ' if self.subject else ''}{joined(self.why, self.note)}"
 
 
 def judge(
@@ -40,7 +47,7 @@ def judge(
 ) -> Judgement:
     parts = finding if isinstance(finding, list) else [finding]
     if not parts:
-        return Judgement("error", f"nothing was found to take {metric.name} from")
+        return Judgement("error", Reason("nothing_found", t"nothing was found to take {metric.name} from"))
     judgements = [_judge_part(part, limit, metric, force, baseline) for part in parts]
     return min(judgements, key=lambda each: (WORST_FIRST.index(each.verdict), each.margin or 0))
 
@@ -59,27 +66,33 @@ def standing_failure(verdicts: Sequence[Verdict], lifts: Callable[[int, int], bo
 
 def _judge_part(part: Part, limit: Limit, metric: Metric, force: str, baseline: Finding | None) -> Judgement:
     if isinstance(part, Unknown):
-        judgement = Judgement("error", part.why)
+        judgement = Judgement("error", LEGACY(part.why))
     elif isinstance(part, Label) and not isinstance(limit, Range):
         judgement = _judge_label(part, limit, metric, force)
     elif isinstance(part, Reading) and isinstance(limit, Range):
         judgement = _judge_amount(part, Wording(limit, metric, force), baseline)
     else:
-        judgement = Judgement("error", f"{metric.name} was not read as {metric.dimension.name}")
-    note = "" if isinstance(part, Unknown) or not part.note else f"; {part.note}"
-    return replace(judgement, reason=f"{part.subject}{': ' if part.subject else ''}{judgement.reason}{note}")
+        kind = metric.dimension.name
+        judgement = Judgement("error", Reason("other_kind", t"{metric.name} was not read as {kind}"))
+    return replace(judgement, subject=part.subject, note=None if isinstance(part, Unknown) else LEGACY(part.note))
 
 
 def _judge_label(label: Label, limit: Limit, metric: Metric, force: str) -> Judgement:
     assert not isinstance(limit, Range)
-    found = f"{metric.name} is {quoted(label.value)}"
+    name, found = metric.name, quoted(label.value)
     if isinstance(limit, VersionBound) and not version_parts(label.value):
-        return Judgement("error", f"{found}, which is not a version")
+        return Judgement("error", Reason("not_a_version", t"{name} is {found}, which is not a version"))
+    verdict: Verdict
     if label.doubt:
-        return Judgement("inconclusive", f"{found}, but {label.doubt}", label.value, shown=label.value)
-    if limit.holds(label.value):
-        return Judgement("pass", f"{found}, as promised", label.value, shown=label.value)
-    return Judgement("fail", f"{found}, not the {force} {quoted(str(limit))}", label.value, shown=label.value)
+        verdict, why = "inconclusive", Reason("doubtful_answer", t"{name} is {found}, but {label.doubt}")
+    elif limit.holds(label.value):
+        verdict, why = "pass", Reason("as_promised", t"{name} is {found}, as promised")
+    else:
+        verdict, why = (
+            "fail",
+            Reason("not_as_promised", t"{name} is {found}, not the {FORCES[force]} {quoted(str(limit))}"),
+        )
+    return Judgement(verdict, why, label.value, shown=label.value)
 
 
 def _judge_amount(reading: Reading, wording: Wording, baseline: Finding | None) -> Judgement:
@@ -93,14 +106,14 @@ def _judge_amount(reading: Reading, wording: Wording, baseline: Finding | None) 
         reading, arms = ratio, (reading.value, other.value)
     elif limit.share_of_time:
         if not reading.windows:
-            return Judgement("error", "there is no time series to take a share of")
+            return Judgement("error", Reason("no_series", t"there is no time series to take a share of"))
         reading = _level_held(reading, limit)
     if math.isnan(reading.value) or math.isnan(reading.low) or math.isnan(reading.high):
-        return Judgement("error", "the reading is not a number")
+        return Judgement("error", Reason("not_a_number", t"the reading is not a number"))
     verdict = _decide(reading, limit)
     return Judgement(
         verdict,
-        wording.sentence(verdict, reading, arms),
+        wording.reason(verdict, reading, arms),
         reading.value,
         reading.low,
         reading.high,
@@ -127,7 +140,8 @@ def _matching(baseline: Finding | None, subject: str) -> Reading | Unknown:
     part = next((each for each in parts if each and (len(parts) == 1 or each.subject == subject)), None)
     if isinstance(part, Reading):
         return part
-    return Unknown(f"the baseline arm was not measured{f': {part.why}' if isinstance(part, Unknown) else ''}")
+    why = part.why if isinstance(part, Unknown) else Reason("no_such_figure", t"it has no such figure")
+    return Unknown(Reason("no_baseline", t"the baseline arm was not measured: {why}"))
 
 
 def _level_held(reading: Reading, limit: Range) -> Reading:
@@ -140,6 +154,9 @@ def _level_held(reading: Reading, limit: Range) -> Reading:
     if reading.low == -math.inf:
         level = level.may_be_lower(reading.doubt)
     if share < 1 and len(best_first) < (needed := math.ceil(round(1 / (1 - share), 6))):
-        why = f"this share of the time takes {needed:,} windows, and there were {len(best_first):,}; raise `duration`"
+        had = len(best_first)
+        why = Reason(
+            "few_windows", t"this share of the time takes {needed:,} windows, and there were {had:,}; raise `duration`"
+        )
         level = level.may_be_lower(why) if floor else level.may_be_higher(why)
     return level

@@ -47,7 +47,7 @@ class Series:
     unplaced: float = 0.0  # moved, but at no known time
 
     @classmethod
-    def of(cls, times: Sequence[float], amounts: Sequence[float], grain: float = 0.0) -> "Series":
+    def of(cls, times: Sequence[float], amounts: Sequence[float], grain: float = 0.0) -> Series:
         """From the amount moved in each stretch that ends at `times[i]`."""
         return cls(np.array([0.0, *times]), np.cumsum([0.0, *amounts]), grain)
 
@@ -59,14 +59,14 @@ class Series:
     def total(self) -> float:
         return float(self.totals[-1])
 
-    def scaled(self, factor: float) -> "Series":
+    def scaled(self, factor: float) -> Series:
         return Series(self.times, self.totals * factor, self.grain * factor, self.unplaced * factor)
 
-    def until(self, seconds: float) -> "Series":
+    def until(self, seconds: float) -> Series:
         times = np.append(self.times[self.times < seconds], min(seconds, self.seconds))
         return replace(self, times=times, totals=np.interp(times, self.times, self.totals))
 
-    def then(self, later: "Series") -> "Series":
+    def then(self, later: Series) -> Series:
         times = np.concatenate([self.times, later.times[1:] + self.seconds])
         totals = np.concatenate([self.totals, later.totals[1:] + self.total])
         return Series(times, totals, later.grain, self.unplaced + later.unplaced)

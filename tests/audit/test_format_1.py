@@ -7,8 +7,8 @@ import pytest
 
 from pytest_gpuaccept.audit import verify
 from pytest_gpuaccept.audit.bundle import write_bundle
-from pytest_gpuaccept.audit.history import History
-from pytest_gpuaccept.audit.timeline import Timeline
+from pytest_gpuaccept.lease.history import History
+from pytest_gpuaccept.lease.timeline import Timeline
 from pytest_gpuaccept.run.folder import RunFolder
 
 KEPT = Path(__file__).parent / "format-1"

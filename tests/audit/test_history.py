@@ -10,11 +10,11 @@ from filed_runs import file_run
 from prometheus_client.parser import text_string_to_metric_families
 from support import clause, command, printing
 
-from pytest_gpuaccept.audit.drift import drift_in
-from pytest_gpuaccept.audit.history import History
-from pytest_gpuaccept.audit.timeline import Timeline
 from pytest_gpuaccept.errors import GpuacceptError, Mistakes
 from pytest_gpuaccept.language.limits import Range
+from pytest_gpuaccept.lease.drift import drift_in
+from pytest_gpuaccept.lease.history import History
+from pytest_gpuaccept.lease.timeline import Timeline
 from pytest_gpuaccept.measures.catalog import command as command_measure
 from pytest_gpuaccept.report import webhook
 from pytest_gpuaccept.report.compliance import groups_of
@@ -50,7 +50,7 @@ class Days:
         record = folder.record()
         record.started = record.ended = record.started.replace(self.day.year, self.day.month, self.day.day, 3)
         for host in (host for host, rate in zip(hosts, rates, strict=True) if rate == "busy"):
-            shutil.rmtree(folder.shelf("1", host).folder)
+            shutil.rmtree(folder.evidence_dir("1", host).folder)
             record.withheld.setdefault("1", {})[host] = "deferred: the host is busy"
         folder.write(Assessment(folder, record, folder.plan()).results())
         folder.seal(record)

@@ -7,7 +7,7 @@ from support import clause, printing
 
 from pytest_gpuaccept.errors import Mistakes, Unmeasurable
 from pytest_gpuaccept.evidence.round import Round
-from pytest_gpuaccept.measures.gpu_survey import Survey
+from pytest_gpuaccept.measures.gpu.survey import Survey
 from pytest_gpuaccept.tools import rocm_smi
 
 

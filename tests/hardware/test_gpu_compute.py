@@ -12,8 +12,8 @@ from support import clause, printing, wait_until
 
 from pytest_gpuaccept.errors import Mistakes, Unmeasurable
 from pytest_gpuaccept.evidence.round import Round
-from pytest_gpuaccept.measures.gpu_diagnostic import diagnostic
-from pytest_gpuaccept.measures.gpu_survey import Survey
+from pytest_gpuaccept.measures.gpu.diagnostic import diagnostic
+from pytest_gpuaccept.measures.gpu.survey import Survey
 from pytest_gpuaccept.tools import dcgmi, nvidia_smi
 from pytest_gpuaccept.verdict.reading import Unknown
 

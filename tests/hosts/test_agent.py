@@ -13,7 +13,7 @@ from support import ROOT, clause, command, printing
 
 from pytest_gpuaccept.agent import frames, scratch
 from pytest_gpuaccept.errors import Unmeasurable
-from pytest_gpuaccept.evidence.shelf import Delivery, Shelf
+from pytest_gpuaccept.evidence.directory import Delivery, EvidenceDir
 
 AGENT = sorted((ROOT / "pytest_gpuaccept" / "agent").rglob("*.py"))
 
@@ -91,7 +91,7 @@ def test_only_our_own_expired_folders_are_removed_from_a_volume(tmp_path):
 @pytest.mark.parametrize("name", ["../escape", "main-1/../../escape", "main-1/.hidden", "other/job.json", "/etc/x"])
 def test_a_host_cannot_write_outside_its_evidence(tmp_path, name):
     with pytest.raises(Unmeasurable):
-        Delivery(Shelf(tmp_path / "shelf"), ["main-1"]).receive(name, b"x")
+        Delivery(EvidenceDir(tmp_path / "directory"), ["main-1"]).receive(name, b"x")
     assert not list(tmp_path.rglob("*"))
 
 
@@ -103,6 +103,6 @@ def test_a_damaged_frame_is_an_error_or_a_frame():
         damaged[dice.randrange(len(damaged))] = dice.randrange(256)
         try:
             header, _ = frames.decode(frames.reader_of(io.BytesIO(damaged)), 1 << 20)
-        except (frames.BadFrame, EOFError):
+        except frames.BadFrame, EOFError:
             continue
         assert isinstance(header, dict)

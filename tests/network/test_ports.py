@@ -92,7 +92,7 @@ def sysfs(tmp_path, monkeypatch):
 def test_the_kernels_own_list(sysfs, interface, metric, limit, verdict):
     declared = MEASURE.metric(metric, None, limit)
     parsed = parse_limit(limit, declared, 0)
-    method = MEASURE.settle(PortMethod(interface=interface), {metric: parsed})
+    method = MEASURE.complete(PortMethod(interface=interface), {metric: parsed})
     assert judge(MEASURE.read_round(method, sysfs)[metric], parsed, declared).verdict == verdict
 
 

@@ -9,8 +9,8 @@ from filed_runs import Page, file_run
 from support import command
 
 from pytest_gpuaccept.errors import GpuacceptError
+from pytest_gpuaccept.lease.joining import join
 from pytest_gpuaccept.report.export import as_csv
-from pytest_gpuaccept.report.joining import join
 from pytest_gpuaccept.report.signoff import signoff_page
 from pytest_gpuaccept.run.manifest import seal
 
@@ -26,8 +26,8 @@ def gated(lease):
 
 
 def joined(lease, *places, **options):
-    dossier = join(places or [lease.out], **options)
-    return dossier.decision, Page(signoff_page(dossier))
+    acceptance = join(places or [lease.out], **options)
+    return acceptance.decision, Page(signoff_page(acceptance))
 
 
 def test_real_gates_run_apart_are_accepted_together(lease):

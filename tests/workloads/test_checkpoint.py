@@ -104,7 +104,7 @@ def test_mistakes(lease, keys, words):
 
 @pytest.mark.parametrize("shards", [1, 2, 8, 33, 128, 129, 512])
 def test_the_defaults_keep_within_the_memory_limit(shards):
-    method = MEASURE.settle(CheckpointMethod(path="/data", size="524.8 GB", shards=shards), {})
+    method = MEASURE.complete(CheckpointMethod(path="/data", size="524.8 GB", shards=shards), {})
     assert 16 <= shards * method.queue_depth <= (512 << 20) / method.block_size
 
 

@@ -10,9 +10,9 @@ from support import clause, sample
 from pytest_gpuaccept.agent.transfer.replay import Replay, Script, Store
 from pytest_gpuaccept.errors import BadKey, Mistakes, Unmeasurable
 from pytest_gpuaccept.evidence.round import Round
-from pytest_gpuaccept.measures.workloads.kv_plan import plan_replay
-from pytest_gpuaccept.measures.workloads.kv_restores import Restores, read_bandwidth
-from pytest_gpuaccept.measures.workloads.kv_size import bytes_per_token
+from pytest_gpuaccept.measures.storage.kv_plan import plan_replay
+from pytest_gpuaccept.measures.storage.kv_restores import Restores, read_bandwidth
+from pytest_gpuaccept.measures.storage.kv_size import bytes_per_token
 from pytest_gpuaccept.run.plan import open_plan
 from pytest_gpuaccept.traces import generate_trace, load_trace
 

@@ -14,8 +14,8 @@ from ..basics import Refusal
 from ..job import Job
 from ..resources import host_facts
 from ..transfer import buffers, cold, shards
-from ..transfer.crew import Clock
 from ..transfer.reading import read_files
+from ..transfer.threads import Clock
 
 STREAMS = 16
 SMALLEST_SHARE = 0.98  # of `size`, for what the tenant's command saves

@@ -13,7 +13,7 @@ from typing import Any, Callable, Iterator, Sequence
 
 from ..basics import Refusal
 from . import buffers, cold
-from .crew import Crew, Hand
+from .threads import ThreadCounts, ThreadGroup
 
 MIB = 1 << 20
 BLOCK = 4 * MIB
@@ -28,27 +28,27 @@ def read_files(
     total = sum(size for _, size in files)
     # The kernel reads ahead only of a reader that goes on in a straight line.
     stretch = BLOCK if direct else min(max(total // streams // 4 // BLOCK, 1) * BLOCK, LONGEST_STRETCH)
-    crew = Crew()
-    work = _Stretches(files, stretch, direct, crew)
+    group = ThreadGroup()
+    work = _Stretches(files, stretch, direct, group)
     if access == "mmap":
         tasks = [functools.partial(_by_mmap, work) for _ in range(streams)]
     else:
         tasks = [functools.partial(_by_read, work, buffers.Buffer(BLOCK)) for _ in range(streams)]
-    return {**crew.run(tasks, start), **coldness, "direct": direct}
+    return {**group.run(tasks, start), **coldness, "direct": direct}
 
 
 class _Stretches:
-    def __init__(self, files: Sequence[tuple[str, int]], length: int, direct: bool, crew: Crew) -> None:
+    def __init__(self, files: Sequence[tuple[str, int]], length: int, direct: bool, group: ThreadGroup) -> None:
         self._left = ((path, at, min(length, size - at)) for path, size in files for at in range(0, size, length))
         self._direct = direct
         self._lock = threading.Lock()
-        self.crew = crew
+        self.group = group
 
     def take(self) -> Iterator[tuple[str, int, int, int]]:
         """One thread's share: the path, a handle of its own, the offset and the length."""
         current, handle = "", -1
         with contextlib.ExitStack() as open_file:
-            while not self.crew.called_off:
+            while not self.group.called_off:
                 with self._lock:
                     path, offset, length = next(self._left, ("", 0, 0))
                 if not path:
@@ -60,36 +60,36 @@ class _Stretches:
                 yield path, handle, offset, length
 
 
-def _by_read(work: _Stretches, buffer: buffers.Buffer, hand: Hand) -> None:
+def _by_read(work: _Stretches, buffer: buffers.Buffer, counts: ThreadCounts) -> None:
     for path, handle, offset, length in work.take():
         for at in range(offset, offset + length, BLOCK):
             wanted = min(BLOCK, offset + length - at)
             if buffer.read(handle, at, wanted) < wanted:
                 raise Refusal(f"{path} became shorter while it was read")
-            hand.moved += wanted
-            if work.crew.called_off:
+            counts.moved += wanted
+            if work.group.called_off:
                 return
 
 
-def _by_mmap(work: _Stretches, hand: Hand) -> None:
+def _by_mmap(work: _Stretches, counts: ThreadCounts) -> None:
     with cold.sink() as target:
         for path, handle, offset, length in work.take():
             try:
                 with mmap.mmap(handle, length, prot=mmap.PROT_READ, offset=offset) as pages:
-                    _copy(pages, target, work.crew, hand)
+                    _copy(pages, target, work.group, counts)
             except (OSError, ValueError) as error:
                 if isinstance(error, OSError) and error.errno != errno.EFAULT:
                     raise Refusal(f"{path} cannot be mapped ({error.strerror}); use `access: read`") from None
                 raise Refusal(f"{path} became shorter, or could not be read, while it was mapped") from None
 
 
-def _copy(pages: mmap.mmap, target: int, crew: Crew, hand: Hand) -> None:
+def _copy(pages: mmap.mmap, target: int, group: ThreadGroup, counts: ThreadCounts) -> None:
     at = 0
     with memoryview(pages) as view:
-        while at < len(view) and not crew.called_off:
+        while at < len(view) and not group.called_off:
             with view[at : at + MIB] as piece:
                 copied = os.pwrite(target, piece, 0)
             at += copied
-            hand.moved += copied
+            counts.moved += copied
             if not at % (8 * MIB):
                 pages.madvise(mmap.MADV_DONTNEED, 0, at)  # or the job would seem to hold all that it has read

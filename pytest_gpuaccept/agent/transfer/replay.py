@@ -11,8 +11,8 @@ from typing import Any, Callable, Iterator, Sequence
 
 from ..basics import Refusal
 from . import buffers
-from .crew import Crew, Hand
 from .keystream import Keystream, new_recipe
+from .threads import ThreadCounts, ThreadGroup
 
 FILES = 64  # on some filesystems a write holds up every other request on its file
 STREAMS = 16
@@ -77,12 +77,12 @@ class Store:
             if buffer.read(handle, start + at, size) < size:
                 raise Refusal("a file of the cache became shorter during the replay")
 
-    def write(self, data: Keystream, number: int, slot: int, length: int, hand: Hand) -> None:
+    def write(self, data: Keystream, number: int, slot: int, length: int, counts: ThreadCounts) -> None:
         handle, start = self._handles[slot % self._files], slot // self._files * self.slot_size
         for at in range(0, length, self.io_size):
             size, began = min(self.io_size, length - at), time.monotonic()
             data.fill(number, at, size)
-            hand.own += time.monotonic() - began
+            counts.own += time.monotonic() - began
             data.buffer.write(handle, start + at, size)
 
     def fill(self, blocks: Sequence[tuple[int, int, int]]) -> dict[str, Any]:
@@ -93,7 +93,7 @@ class Store:
     def faults(self, blocks: Sequence[tuple[int, int, int]]) -> list[str]:
         faults: list[str] = []
 
-        def check(data: Keystream, number: int, slot: int, length: int, hand: Hand) -> None:
+        def check(data: Keystream, number: int, slot: int, length: int, counts: ThreadCounts) -> None:
             handle, start = self._handles[slot % self._files], slot // self._files * self.slot_size
             for at in range(0, length, self.io_size):
                 size = min(self.io_size, length - at)
@@ -106,14 +106,14 @@ class Store:
 
     def _for_each(self, blocks: Sequence[tuple[int, int, int]], act: Callable[..., None]) -> None:
         """Off the clock, and flushed."""
-        crew = Crew()
+        group = ThreadGroup()
 
-        def work(data: Keystream, share: Sequence[tuple[int, int, int]], hand: Hand) -> None:
+        def work(data: Keystream, share: Sequence[tuple[int, int, int]], counts: ThreadCounts) -> None:
             for block in share:
-                if not crew.called_off:
-                    act(data, *block, hand)
+                if not group.called_off:
+                    act(data, *block, counts)
 
-        crew.run([functools.partial(work, self.keystream(), blocks[n::STREAMS]) for n in range(STREAMS)])
+        group.run([functools.partial(work, self.keystream(), blocks[n::STREAMS]) for n in range(STREAMS)])
         for handle in self._handles:
             os.fsync(handle)
 
@@ -124,7 +124,7 @@ class Store:
 class Replay:
     def __init__(self, store: Store, script: Script, paced: bool) -> None:
         self._store, self._script, self._paced = store, script, paced
-        self._crew = Crew()
+        self._crew = ThreadGroup()
         requests = len(script.misses)
         self._waiting: Iterator[int] = iter(range(requests))
         self._taking = threading.Lock()
@@ -152,22 +152,22 @@ class Replay:
                     due = script.due[request] if self._paced else began
                     log.write(f"{request},{due:.7f},{began:.7f},{restored:.7f},{size}\n")
 
-    def _work(self, data: Keystream, hand: Hand) -> None:
-        script, store, crew = self._script, self._store, self._crew
+    def _work(self, data: Keystream, counts: ThreadCounts) -> None:
+        script, store, group = self._script, self._store, self._crew
         while (request := self._take()) is not None:
             first, miss = script.firsts[request], script.misses[request]
             self._await(script.after[first:miss])
             self._began[request] = time.monotonic()
             for slot, length in zip(script.slots[first:miss], script.lengths[first:miss]):
-                if crew.called_off:
+                if group.called_off:
                     return
                 store.read(data.buffer, slot, length)
             self._restored[request] = time.monotonic()
             for number in range(miss, script.firsts[request + 1]):
                 self._await([script.after[number]])
-                if crew.called_off:
+                if group.called_off:
                     return
-                store.write(data, *script.block(number), hand)
+                store.write(data, *script.block(number), counts)
                 with self._changed:
                     self._written[number] = 1
                     self._changed.notify_all()

@@ -10,7 +10,7 @@ from typing import Any
 from .. import signals
 from ..basics import Refusal
 from ..job import Job
-from .crew import Clock
+from .threads import Clock
 
 PROBE_SECONDS = 30
 STOP_SECONDS = 300

@@ -10,8 +10,8 @@ import time
 from typing import Any, Callable, Iterator
 
 from . import buffers
-from .crew import Crew, Hand
 from .keystream import Keystream, new_recipe
+from .threads import ThreadCounts, ThreadGroup
 
 
 def plan_shards(folder: str, size: int, shards: int, block_size: int, queue_depth: int) -> dict[str, Any]:
@@ -37,20 +37,20 @@ def load(plan: dict[str, Any], direct: bool, start: Callable[[], float] = time.t
 def _transfer(
     kind: type[_Shard], plan: dict[str, Any], direct: bool, start: Callable[[], float]
 ) -> tuple[dict[str, Any], list[_Shard]]:
-    crew = Crew()
+    group = ThreadGroup()
     shards = [kind(plan, number, path, direct) for number, path in enumerate(shard_paths(plan))]
     tasks = [
-        functools.partial(shard.work, crew, Keystream(plan["data"], plan["block_size"]))
+        functools.partial(shard.work, group, Keystream(plan["data"], plan["block_size"]))
         for shard in shards
         for _ in range(shard.workers)
     ]
     try:
-        record = crew.run(tasks, start)
+        record = group.run(tasks, start)
     finally:
         for shard in shards:
             shard.abandon()
     record.update(direct=direct, cipher=plan["data"]["cipher"])
-    return {**record, "shard_seconds": [shard.ended - crew.clock.began for shard in shards]}, shards
+    return {**record, "shard_seconds": [shard.ended - group.clock.began for shard in shards]}, shards
 
 
 class _Shard:
@@ -68,26 +68,26 @@ class _Shard:
         self.ended = 0.0
         self.fault = ""
 
-    def work(self, crew: Crew, data: Keystream, hand: Hand) -> None:
+    def work(self, group: ThreadGroup, data: Keystream, counts: ThreadCounts) -> None:
         with self._lock:
             if self.handle < 0:
                 self.handle = self.open()
             self._inside += 1
         try:
-            while not crew.called_off:
+            while not group.called_off:
                 with self._lock:
                     offset = next(self._offsets, None)
                 if offset is None:
                     break
                 length = min(self._block, self.size - offset)
-                self.move(data, offset, length, hand)
-                hand.moved += length
+                self.move(data, offset, length, counts)
+                counts.moved += length
         finally:
             with self._lock:
                 self._inside -= 1
                 self._left -= 1
                 last = not self._left
-        if last and not crew.called_off:
+        if last and not group.called_off:
             self.finish()
             self.ended = time.monotonic()
 
@@ -104,7 +104,7 @@ class _Shard:
     def open(self) -> int:
         raise NotImplementedError
 
-    def move(self, data: Keystream, offset: int, length: int, hand: Hand) -> None:
+    def move(self, data: Keystream, offset: int, length: int, counts: ThreadCounts) -> None:
         raise NotImplementedError
 
     def finish(self) -> None:
@@ -115,10 +115,10 @@ class _Saved(_Shard):
     def open(self) -> int:
         return buffers.create(self.path + ".part", self.size, self.direct)
 
-    def move(self, data: Keystream, offset: int, length: int, hand: Hand) -> None:
+    def move(self, data: Keystream, offset: int, length: int, counts: ThreadCounts) -> None:
         began = time.monotonic()
         data.fill(self.number, offset, length)
-        hand.own += time.monotonic() - began
+        counts.own += time.monotonic() - began
         data.buffer.write(self.handle, offset, length)
 
     def finish(self) -> None:
@@ -134,12 +134,12 @@ class _Loaded(_Shard):
     def open(self) -> int:
         return buffers.open_file(self.path, self.direct)
 
-    def move(self, data: Keystream, offset: int, length: int, hand: Hand) -> None:
+    def move(self, data: Keystream, offset: int, length: int, counts: ThreadCounts) -> None:
         whole = data.buffer.read(self.handle, offset, length) == length
         began = time.monotonic()
         if not (whole and data.matches(self.number, offset, length)):
             self.fault = self.fault or f"shard {self.number} differs in the block at byte {offset:,}"
-        hand.own += time.monotonic() - began
+        counts.own += time.monotonic() - began
 
     def finish(self) -> None:
         if (size := os.fstat(self.handle).st_size) != self.size:

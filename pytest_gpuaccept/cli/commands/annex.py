@@ -4,6 +4,12 @@ from typing import Annotated
 import typer
 
 from ..common import PAGE, ContractFile, check_output
+lazy from ...contract.agreed import agreed_methods, methods_path, record_methods
+lazy from ...contract.load import read_contract
+lazy from ...errors import GpuacceptError, Mistakes
+lazy from ...evidence.files import write_whole
+lazy from ...language.yamlfile import YamlFile
+lazy from ...report.annex import annex_page
 
 
 def command(
@@ -11,13 +17,6 @@ def command(
     out: Annotated[Path | None, typer.Option(help="The page to write; by default lease.annex.html beside it.")] = None,
 ) -> None:
     """Write the printable acceptance annex, and record its methods so that no later default can change them."""
-    from ...contract.agreed import agreed_methods, methods_path, record_methods
-    from ...contract.load import read_contract
-    from ...errors import GpuacceptError, Mistakes
-    from ...evidence.files import write_whole
-    from ...language.yamlfile import YamlFile
-    from ...report.annex import annex_page
-
     file = YamlFile.read(contract)
     page, record = out or contract.with_suffix(".annex.html"), methods_path(contract)
     check_output(page, "--out", *PAGE)

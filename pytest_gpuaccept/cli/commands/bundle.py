@@ -4,6 +4,10 @@ from typing import Annotated
 import typer
 
 from ..common import check_output
+lazy from ...audit.bundle import write_bundle
+lazy from ...audit.verify import open_run
+lazy from ...language.text import counted
+lazy from ...language.units import SIZE, show
 
 
 def command(
@@ -17,11 +21,6 @@ def command(
     ] = None,
 ) -> None:
     """Pack a run for the provider, with the commands that repeat each failed clause."""
-    from ...audit.bundle import write_bundle
-    from ...audit.verify import open_run
-    from ...language.text import counted
-    from ...language.units import SIZE, show
-
     folder = open_run(run)
     target = out or Path(f"{folder.path.resolve().name}.zip")
     check_output(target, "--out", ".zip")

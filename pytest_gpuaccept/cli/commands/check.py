@@ -4,6 +4,10 @@ from typing import Annotated
 import typer
 
 from ..common import AsJson, ContractFile, HostsFile, print_json, print_with_fix, warn
+lazy from ...advice.check import weaknesses
+lazy from ...advice.opening import open_early
+lazy from ...contract.agreed import stale_annex
+lazy from ...language.text import counted
 
 WEAK = 1
 
@@ -19,11 +23,6 @@ def command(
 
     It needs no hosts file and logs in nowhere. A mistake gives status 4.
     """
-    from ...advice.check import weaknesses
-    from ...advice.opening import open_early
-    from ...contract.agreed import stale_annex
-    from ...language.text import counted
-
     plan, _ = open_early(contract, hosts)
     found = weaknesses(plan.contract, [name.strip() for names in ignore or () for name in names.split(",")])
     warnings = sum(each.level == "warning" for each in found)

@@ -1,13 +1,19 @@
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Annotated, Any
 
 import typer
 
 from ..common import PAGE, check_output
-
-if TYPE_CHECKING:
-    from ...language.units import Dimension
-    from ...measures.costing import CostKeys
+lazy from ...audit.verify import open_run, verified
+lazy from ...errors import BadKey, GpuacceptError
+lazy from ...evidence.files import write_whole
+lazy from ...language.units import SHARE, TOKEN_RATE, Dimension, parse_quantity
+lazy from ...language.validate import validate
+lazy from ...language.yamlfile import YamlFile
+lazy from ...measures.costing import OWNING, CostKeys, Costs
+lazy from ...report.cost_report import CostReport
+lazy from ...run.throughput import Throughput, throughput_in
+lazy from ...verdict.reading import Reading
 
 
 def _option(meaning: str, metavar: str = "PRICE") -> Any:
@@ -41,15 +47,6 @@ def command(
     Options replace what the run's cost clause states.
     """
     options = {name: value for name, value in locals().items() if isinstance(value, str)}
-    from ...audit.throughput import Throughput, throughput_in
-    from ...audit.verify import open_run, verified
-    from ...errors import BadKey, GpuacceptError
-    from ...evidence.files import write_whole
-    from ...language.units import SHARE, TOKEN_RATE
-    from ...measures.costing import Costs
-    from ...report.cost_report import CostReport
-    from ...verdict.reading import Reading
-
     check_output(html, "--html", *PAGE)
     if bool(run) == bool(throughput):
         raise GpuacceptError("give either the folder of a run or --throughput")
@@ -78,13 +75,8 @@ def command(
         typer.echo(f"Page: {html}")
 
 
-def _keys(stated: dict[str, Any], options: dict[str, str]) -> "CostKeys":
+def _keys(stated: dict[str, Any], options: dict[str, str]) -> CostKeys:
     """A rent replaces the costs of owning, and cards replace a rent."""
-    from ...errors import GpuacceptError
-    from ...language.validate import validate
-    from ...language.yamlfile import YamlFile
-    from ...measures.costing import OWNING, CostKeys
-
     replaced = OWNING if "rent" in options and "cards" in stated else ("rent",) if "cards" in options else ()
     keys = {key: value for key, value in stated.items() if key not in replaced}
     keys |= {key: value for key, value in options.items() if key in CostKeys.model_fields}
@@ -96,10 +88,7 @@ def _keys(stated: dict[str, Any], options: dict[str, str]) -> "CostKeys":
     return valid
 
 
-def _amount(option: str, text: str, dimension: "Dimension", most: float = float("inf")) -> float:
-    from ...errors import GpuacceptError
-    from ...language.units import parse_quantity
-
+def _amount(option: str, text: str, dimension: Dimension, most: float = float("inf")) -> float:
     try:
         amount = float(parse_quantity(text, dimension).amount)
     except ValueError as error:

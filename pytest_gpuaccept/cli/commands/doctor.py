@@ -4,6 +4,11 @@ from typing import Annotated
 import typer
 
 from ..common import AsJson, ContractFile, Gates, HostsFile, print_json, print_with_fix
+lazy from ...advice.doctor import diagnose
+lazy from ...advice.opening import in_gates
+lazy from ...language.text import counted, listed
+lazy from ...report.folding import host_ranges
+lazy from ...run.plan import open_plan
 
 HINDERED = 1
 
@@ -19,12 +24,6 @@ def command(
 
     It changes nothing on the hosts, and runs none of the contract's commands. An obstacle gives status 1.
     """
-    from ...advice.doctor import diagnose
-    from ...advice.opening import in_gates
-    from ...language.text import counted, listed
-    from ...report.folding import host_ranges
-    from ...run.plan import open_plan
-
     plan, inventory = open_plan(contract, hosts)
     diagnosis = diagnose(plan, inventory, in_gates(plan, gate), runs)
     obstacles = sum(each.level == "obstacle" for each in diagnosis.findings)

@@ -1,9 +1,19 @@
 from pathlib import Path
 from typing import Annotated
+lazy from datetime import UTC, datetime
 
 import typer
 
 from ..common import PAGE, check_output
+lazy from ...errors import GpuacceptError
+lazy from ...evidence.files import write_whole
+lazy from ...language.dates import parse_date
+lazy from ...lease.history import History
+lazy from ...lease.timeline import Timeline
+lazy from ...report.history_page import history_page
+lazy from ...report.history_text import history_lines
+lazy from ...report.prometheus import write_metrics
+lazy from ...report.webhook import check_url, message, post
 
 
 def command(
@@ -20,15 +30,6 @@ def command(
     title: Annotated[str | None, typer.Option(help="The contract; by default the latest run's.")] = None,
 ) -> None:
     """Show each clause over time: breaches, drift, swaps, and the credits to claim."""
-    from datetime import UTC, datetime
-
-    from ...audit.history import History
-    from ...audit.timeline import Timeline
-    from ...errors import GpuacceptError
-    from ...evidence.files import write_whole
-    from ...language.dates import parse_date
-    from ...report.history_text import history_lines
-
     check_output(html, "--html", *PAGE)
     check_output(prometheus, "--prometheus", ".prom")
     try:
@@ -38,17 +39,11 @@ def command(
     history = History(Timeline(runs, title, first_day), datetime.now(UTC).date())
     typer.echo("\n".join(history_lines(history)))
     if html:
-        from ...report.history_page import history_page
-
         write_whole(html, history_page(history))
         typer.echo(f"Page: {html}")
     if prometheus:
-        from ...report.prometheus import write_metrics
-
         write_metrics(history, prometheus)
     if webhook:
-        from ...report.webhook import check_url, message, post
-
         check_url(webhook)
         if payload := message(history):
             post(webhook, payload)

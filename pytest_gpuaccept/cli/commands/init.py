@@ -1,7 +1,12 @@
 from pathlib import Path
 from typing import Annotated
+lazy import shlex
 
 import typer
+
+lazy from ...advice.draft import PACKS
+lazy from ...advice.starter import start
+lazy from ...language.text import one_line
 
 _PACKS = "Any of arrival, baseline, workload and stability, or all. By default the first two."
 _HOST = "A host to list: a name, a range like gpu-[01-08], user@address:port, or local. May be repeated."
@@ -19,12 +24,6 @@ def command(
 
     It never replaces a file. A hosts file that is there already is used.
     """
-    import shlex
-
-    from ...advice.draft import PACKS
-    from ...advice.starter import start
-    from ...language.text import one_line
-
     names = [name for names in packs or PACKS[:2] for name in names.lower().replace(",", " ").split()]
     begun = start(contract, list(PACKS) if names == ["all"] else names, host or [], trial, path)
     typer.echo(f"Wrote {' and '.join(map(str, begun.written))}.")

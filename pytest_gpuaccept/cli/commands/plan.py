@@ -1,6 +1,9 @@
 from pathlib import Path
 
 from ..common import AsJson, ContractFile, Gates, HostsFile, print_json
+lazy from ...advice.estimate import steps_of
+lazy from ...advice.opening import in_gates, open_early
+lazy from ..plan_text import print_plan
 
 
 def command(
@@ -10,10 +13,6 @@ def command(
 
     It logs in nowhere. Without a hosts file it counts as many hosts as the contract's `servers`.
     """
-    from ...advice.estimate import steps_of
-    from ...advice.opening import in_gates, open_early
-    from ..plan_text import print_plan
-
     plan, inventory = open_early(contract, hosts)
     steps = steps_of(plan, in_gates(plan, gate))
     if as_json:

@@ -4,6 +4,18 @@ from typing import Annotated
 import typer
 
 from ..common import check_output
+lazy from ...errors import GpuacceptError
+lazy from ...evidence.files import write_whole
+lazy from ...language.text import counted, first_lines, one_line
+lazy from ...lease.joining import join
+lazy from ...lease.waivers import load_waivers
+lazy from ...report.cautions import cautions
+lazy from ...report.export import as_csv
+lazy from ...report.fleet import identity
+lazy from ...report.folding import sentences
+lazy from ...report.signoff import signoff_page
+lazy from ...report.wording import tally
+lazy from ...run.folder import is_run
 
 STATUS = {"rejected": 1, "incomplete": 10}
 MOST_LINES = 30
@@ -22,42 +34,29 @@ def command(
 
     Exit status: 0 accepted, with or without waivers; 1 rejected; 10 incomplete; 4 refused.
     """
-    from ...errors import GpuacceptError
-    from ...evidence.files import write_whole
-    from ...language.text import counted, first_lines, one_line
-    from ...report.cautions import cautions
-    from ...report.export import as_csv
-    from ...report.fleet import identity
-    from ...report.folding import sentences
-    from ...report.joining import join
-    from ...report.signoff import signoff_page
-    from ...report.waivers import load_waivers
-    from ...report.wording import tally
-    from ...run.folder import is_run
-
     places = runs or [Path("acceptance")]
     out = out or (places[0].resolve().parent if is_run(places[0]) else places[0])
     check_output(out, "--out")
     if out.suffix.lower() in (".html", ".csv", ".pdf"):
         raise GpuacceptError(f"--out: {out} names a file; name the folder for signoff.html and signoff.csv")
-    dossier = join(places, contract, lost or ())
-    title = dossier.contract.title
+    acceptance = join(places, contract, lost or ())
+    title = acceptance.contract.title
     if waivers:
-        dossier.waivers = load_waivers(waivers, title, dossier.cases, dossier.groups, dossier.made.date())
-    write_whole(out / "signoff.html", signoff_page(dossier))
-    write_whole(out / "signoff.csv", as_csv(dossier))
-    typer.echo(f"Joined {counted(len(dossier.runs), 'run')} of {one_line(title)}")
-    if dossier.other_contracts:
-        typer.echo(f"Left out: {counted(dossier.other_contracts, 'run')} of other contracts")
-    for caution in cautions(dossier, identity(dossier)):
+        acceptance.waivers = load_waivers(waivers, title, acceptance.cases, acceptance.groups, acceptance.made.date())
+    write_whole(out / "signoff.html", signoff_page(acceptance))
+    write_whole(out / "signoff.csv", as_csv(acceptance))
+    typer.echo(f"Joined {counted(len(acceptance.runs), 'run')} of {one_line(title)}")
+    if acceptance.other_contracts:
+        typer.echo(f"Left out: {counted(acceptance.other_contracts, 'run')} of other contracts")
+    for caution in cautions(acceptance, identity(acceptance)):
         typer.echo(one_line(caution, 600))
-    blocking = sentences([case for case in dossier.cases if case.guaranteed and case.id not in dossier.waived])
+    blocking = sentences([case for case in acceptance.cases if case.guaranteed and case.id not in acceptance.waived])
     for line in first_lines(blocking, MOST_LINES, ", in the sign-off page"):
         typer.echo(one_line(line, 600))
-    guaranteed = tally(case for case in dossier.cases if case.guaranteed)
+    guaranteed = tally(case for case in acceptance.cases if case.guaranteed)
     typer.echo(
-        f"{dossier.decision.upper()}: "
+        f"{acceptance.decision.upper()}: "
         + (f"of the guaranteed cases, {guaranteed}" if guaranteed else "nothing is guaranteed")
     )
     typer.echo(f"Sign-off page: {out / 'signoff.html'}\nEvery attempt: {out / 'signoff.csv'}")
-    raise typer.Exit(STATUS.get(dossier.decision, 0))
+    raise typer.Exit(STATUS.get(acceptance.decision, 0))

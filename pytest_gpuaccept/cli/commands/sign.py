@@ -3,6 +3,9 @@ from typing import Annotated
 
 import typer
 
+lazy from ...audit.signatures import sign
+lazy from ...audit.verify import open_run, verified
+
 
 def command(
     run: Annotated[Path, typer.Argument(metavar="RUN_FOLDER", help="The folder of one run.")],
@@ -11,9 +14,6 @@ def command(
     ],
 ) -> None:
     """Verify a run, then add your signature with an SSH key. Each party may add one."""
-    from ...audit.signatures import sign
-    from ...audit.verify import open_run, verified
-
     folder = open_run(run)
     found = verified(folder, "signed")
     for line in (*found.doubts, *found.notes):

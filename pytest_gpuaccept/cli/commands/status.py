@@ -4,6 +4,10 @@ from typing import Annotated, Any
 import typer
 
 from ..common import warn
+lazy from ...collect.oversight import PROGRESS, ask_hosts, has_controller, steps_of, unfinished_runs
+lazy from ...language.text import counted, one_line
+lazy from ...language.units import TIME, show
+lazy from ...report.folding import host_ranges
 
 
 def command(
@@ -11,10 +15,6 @@ def command(
     hosts: Annotated[Path | None, typer.Option(help="The hosts file, if it has moved since the run began.")] = None,
 ) -> None:
     """Show how far each unfinished run is, and what its hosts are doing."""
-    from ...language.text import one_line
-    from ...report.folding import host_ranges
-    from ...run.oversight import PROGRESS, ask_hosts, has_controller, steps_of, unfinished_runs
-
     folders = unfinished_runs(runs, warn)
     if not folders:
         typer.echo(f"No run in {runs} is unfinished.")
@@ -40,9 +40,6 @@ def command(
 
 
 def _activity(progress: dict[str, Any]) -> str:
-    from ...language.text import counted
-    from ...language.units import TIME, show
-
     if (soak := progress["soak"]) and soak["running"]:
         gone = show(soak["alive"] - soak["origin"], TIME, digits=2)
         return f"soaking for {gone}, {counted(int(soak['rounds']), 'round')} since it last started"

@@ -1,12 +1,12 @@
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 
 from ..common import warn
-
-if TYPE_CHECKING:
-    from ...run.folder import RunFolder
+lazy from ...collect.oversight import ask_hosts, has_controller, has_running_jobs, stop_controller, unfinished_runs
+lazy from ...errors import GpuacceptError
+lazy from ...run.folder import RunFolder
 
 
 def command(
@@ -17,9 +17,6 @@ def command(
 
     It takes the run that has a controller, or else every unfinished one. Where several are at work, name one.
     """
-    from ...errors import GpuacceptError
-    from ...run.oversight import has_controller, has_running_jobs, stop_controller, unfinished_runs
-
     folders = unfinished_runs(runs, warn)
     live = [folder for folder in folders if has_controller(folder)]
     going = live or [folder for folder in folders if folders[1:] and has_running_jobs(folder, hosts)]
@@ -38,10 +35,7 @@ def command(
     raise typer.Exit(0 if all(stopped) else 1)
 
 
-def _stop_hosts(folder: "RunFolder", hosts: Path | None) -> bool:
-    from ...errors import GpuacceptError
-    from ...run.oversight import ask_hosts
-
+def _stop_hosts(folder: RunFolder, hosts: Path | None) -> bool:
     try:
         replies = ask_hosts(folder, hosts, {"op": "stop", "wait": 15})
     except GpuacceptError as error:

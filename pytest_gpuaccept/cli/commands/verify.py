@@ -1,7 +1,12 @@
 from pathlib import Path
 from typing import Annotated
+lazy from collections import Counter
 
 import typer
+
+lazy from ...audit.verify import open_run, verify
+lazy from ...errors import GpuacceptError
+lazy from ...language.text import counted, first_lines, one_line
 
 FAULTY, UNCONFIRMED = 1, 10
 MOST_LINES = 30
@@ -23,12 +28,6 @@ def command(
 
     Exit status: 0 verified, whatever the run's own verdict; 1 not as it was made; 10 cannot be confirmed.
     """
-    from collections import Counter
-
-    from ...audit.verify import open_run, verify
-    from ...errors import GpuacceptError
-    from ...language.text import counted, first_lines, one_line
-
     if signed_by and not signers:
         raise GpuacceptError("--signed-by needs --signers, the file that says whose keys are whose")
     if signers and not signers.is_file():

@@ -13,16 +13,17 @@ from ...language.units import YES_NO
 from ...verdict.reading import Findings, Label
 from ..base import Collector, Measure
 from ..method import Method
+from ..roles import LocalFile, Role
 
 LARGEST_DOCUMENT = 64 << 20
 
 
 class AttestationMethod(Method):
-    document: Text
+    document: LocalFile
     """The provider's statement, as a file relative to the contract. It is copied into the evidence."""
-    sha256: Annotated[Text, Field(pattern="^[0-9a-fA-F]{64}$")] | None = None
+    sha256: Annotated[Text, Field(pattern="^[0-9a-fA-F]{64}$"), Role.PLAIN] | None = None
     """The hash that the document must have, where it was agreed beforehand."""
-    contains: Texts = Field(default_factory=list)
+    contains: Annotated[Texts, Role.PLAIN] = Field(default_factory=list)
     """Phrases that a plain-text document must hold, in any letter case."""
 
 

@@ -7,14 +7,15 @@ from pydantic import Field, model_validator
 
 from ...errors import BadKey, Unmeasurable
 from ...evidence.round import Round
-from ...language.fields import Count, Duration, Name, Size, Text
+from ...language.fields import Count, Duration, Name, Size
 from ...language.metrics import Metric
 from ...language.text import as_key, plain, quoted, suggest
 from ...language.units import BANDWIDTH, SIZE, TIME, parse_quantity
 from ...verdict.reading import Findings, Unknown
-from ..base import Collector, Context, Footprint, Job, Measure, PlannedRound
-from ..method import VOLUME_POINTERS, Limits, Repeats, VolumeMethod
-from ..workloads.transfer import DATA, Transfer, data_label, time_and_rate
+from ..base import Collector, Context, Footprint, JobSpec, Measure, PlannedRound
+from ..method import VOLUME_KEYS, Limits, Repeats, VolumeMethod
+from ..roles import ShellCommand
+from ..storage.transfer import DATA, Transfer, data_label, time_and_rate
 
 MIB = 1 << 20
 MOST_IN_FLIGHT = 512 * MIB
@@ -36,9 +37,9 @@ class CheckpointMethod(VolumeMethod):
     """Requests in flight for each shard. By default 4, or as many as make 16 to 128 for all shards."""
     load_from: Name | None = None
     """The host that loads it, from the same `path`: a name, or `next` for the next of the clause's hosts."""
-    save: Text | None = None
+    save: ShellCommand | None = None
     """The tenant's own command, timed instead. It writes into `$CHECKPOINT_DIR`, which is then flushed on the clock."""
-    load: Text | None = None
+    load: ShellCommand | None = None
     """With `save`, the tenant's command that reads all of `$CHECKPOINT_DIR`. By default the files are just read."""
     timeout: Duration = 3600.0
     """How long `save` or `load` may run."""
@@ -70,9 +71,9 @@ class Checkpoint(Measure[CheckpointMethod]):
         DATA,
     )
     tried_on = "ext4 on a virtual disk, and XFS volumes throttled by the kernel; not yet on a network filesystem"
-    pointers = VOLUME_POINTERS | {"save", "load"}
+    location_keys = VOLUME_KEYS | {"save", "load"}
 
-    def settle(self, method: CheckpointMethod, limits: Limits) -> CheckpointMethod:
+    def complete(self, method: CheckpointMethod, limits: Limits) -> CheckpointMethod:
         if method.save:
             if stray := [key for key in ("shards", "block_size", "queue_depth") if method.states(key)]:
                 raise BadKey(stray[0], f"`{stray[0]}` is for generated shards; remove it, or remove `save`")
@@ -105,9 +106,9 @@ class Checkpoint(Measure[CheckpointMethod]):
         shared = bool(method.load_from)
         return Footprint(2 * method.size / 1e9, method.size, loads=("disk",), path=method.path, shared=shared)
 
-    def job(self, method: CheckpointMethod, context: Context) -> Job:
+    def job(self, method: CheckpointMethod, context: Context) -> JobSpec:
         commands = method.timeout * (bool(method.save) + bool(method.load))
-        return Job("checkpoint", method.model_dump(), 2 * method.size / SLOWEST + commands + 900)
+        return JobSpec("checkpoint", method.model_dump(), 2 * method.size / SLOWEST + commands + 900)
 
     def collect(self, collector: Collector) -> None:
         if not collector.rounds[0].method.load_from:

@@ -24,9 +24,10 @@ from ...language.units import (
     parse_quantity,
 )
 from ...verdict.reading import Findings, Label, Reading
-from ..base import Context, Job, Measure
+from ..base import Context, JobSpec, Measure
 from ..lateness import allowing_for_lateness
 from ..method import Limits, Method
+from ..roles import PlainText, Role, ShellCommand
 
 LONGEST_VALUE = 1000
 BROKEN_PIPE = 141  # as in `... | head -1`
@@ -57,13 +58,13 @@ def _check_regex(pattern: str) -> str:
 
 
 class CommandMethod(Method):
-    run: Text
+    run: ShellCommand
     """The command. It runs in bash with `pipefail`, in the home folder, with `LC_ALL=C`."""
-    unit: Annotated[Text, AfterValidator(_check_unit)] | None = None
+    unit: Annotated[Text, AfterValidator(_check_unit), Role.PLAIN] | None = None
     """The unit of the number that it prints, or `text` or `version`. Without it, the limit decides."""
-    regex: Annotated[Text, AfterValidator(_check_regex)] | None = None
+    regex: Annotated[Text, AfterValidator(_check_regex), Role.PLAIN] | None = None
     """Finds the value in the output: its one group, or the whole match. Every match must meet the limit."""
-    json_path: Text | None = None
+    json_path: PlainText | None = None
     """Finds the value in JSON output, as in `jobs[0].read.bw_bytes`."""
     timeout: Duration = 300.0
     """How long it may run."""
@@ -78,7 +79,7 @@ class Command(Measure[CommandMethod]):
     method = CommandMethod
     metrics = (Metric("value", NUMBER, "What the command prints: an amount in `unit`, or text.", adds_up=True),)
     tried_on = "real shells"
-    pointers = frozenset({"run"})
+    location_keys = frozenset({"run"})
 
     def metric(self, name: str, method: CommandMethod | None, written: str | list[str]) -> Metric | None:
         if name != "value":
@@ -100,14 +101,14 @@ class Command(Measure[CommandMethod]):
             name, dimension, meaning, "lower" if dimension is TIME else "higher" if rate else None, adds_up=True
         )
 
-    def settle(self, method: CommandMethod, limits: Limits) -> CommandMethod:
+    def complete(self, method: CommandMethod, limits: Limits) -> CommandMethod:
         if method.regex and method.json_path:
             raise BadKey("regex", "`regex` and `json_path` exclude each other; keep one")
         amount = all(isinstance(limit, Range) for limit in limits.values())
         return method.with_defaults(unit=None if amount else "text")
 
-    def job(self, method: CommandMethod, context: Context) -> Job:
-        return Job("command", {"run": method.run, "timeout": method.timeout}, method.timeout + 30)
+    def job(self, method: CommandMethod, context: Context) -> JobSpec:
+        return JobSpec("command", {"run": method.run, "timeout": method.timeout}, method.timeout + 30)
 
     def read_round(self, method: CommandMethod, evidence: Round) -> Findings:
         values = dict.fromkeys(_values(method, evidence))
@@ -180,7 +181,7 @@ def _at_path(output: str, path: str) -> str:
         found = json.loads(output)
         for key in re.findall(r"[^.\[\]$]+", path):
             found = found[int(key)] if isinstance(found, list) else found[key]
-    except (ValueError, LookupError, TypeError, RecursionError):
+    except ValueError, LookupError, TypeError, RecursionError:
         raise Unmeasurable(f"there is no JSON value at {quoted(path)} in {quoted(output)}") from None
     if found is None or isinstance(found, (list, dict)):
         raise Unmeasurable(f"{quoted(path)} is not one value")

@@ -50,13 +50,13 @@ class Cost(Measure[CostMethod]):
         try:
             currency = Costs.of(method).currency if method else None
         except BadKey:
-            currency = None  # `settle` reports it
+            currency = None  # `complete` reports it
         limit_in = currency_in(str(written))
         if currency and limit_in and limit_in != currency:
             raise ValueError(f"this limit is in {limit_in} and the costs are in {currency}; use one currency")
         return replace(metric, dimension=money(currency or limit_in or "USD"))
 
-    def settle(self, method: CostMethod, limits: Limits) -> CostMethod:
+    def complete(self, method: CostMethod, limits: Limits) -> CostMethod:
         Costs.of(method)
         if "break_even_utilization" in limits and not method.price:
             raise BadKey("price", "a break-even point needs `price`: what a million tokens sell for")

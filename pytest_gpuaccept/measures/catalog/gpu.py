@@ -8,9 +8,9 @@ from ...language.text import counted
 from ...language.units import BANDWIDTH, COUNT, POWER, SIZE, TEXT, VERSION, YES_NO
 from ...tools.gpus import Gpu
 from ...verdict.reading import Findings, Label, Part, Reading, Unknown
-from ..base import Context, Footprint, Job, Measure
-from ..gpu_links import link_findings
-from ..gpu_survey import GpuMethod, Survey, amount, identity_of
+from ..base import Context, Footprint, JobSpec, Measure
+from ..gpu.links import link_findings
+from ..gpu.survey import GpuMethod, Survey, amount, identity_of
 from ..method import Limits
 
 LINK_METRICS = ("nvlinks", "nvlink_bandwidth", "linked_peers")
@@ -57,7 +57,7 @@ class Gpus(Measure[InventoryMethod]):
         "for amd-smi, reports written after its documentation"
     )
 
-    def settle(self, method: InventoryMethod, limits: Limits) -> InventoryMethod:
+    def complete(self, method: InventoryMethod, limits: Limits) -> InventoryMethod:
         needed = any(name in LINK_METRICS for name in limits)
         method = method.with_defaults(links=needed)
         if needed and not method.links:
@@ -67,8 +67,8 @@ class Gpus(Measure[InventoryMethod]):
     def footprint(self, method: InventoryMethod, context: Context) -> Footprint:
         return Footprint(1, tools=(method.tools,))
 
-    def job(self, method: InventoryMethod, context: Context) -> Job:
-        return Job("gpu", method.model_dump(), 300)
+    def job(self, method: InventoryMethod, context: Context) -> JobSpec:
+        return JobSpec("gpu", method.model_dump(), 300)
 
     def read_round(self, method: InventoryMethod, evidence: Round) -> Findings:
         survey = Survey.of(evidence)

@@ -12,11 +12,12 @@ from ...language.metrics import Metric
 from ...language.units import BANDWIDTH, COUNT, FLOPS, TEXT, YES_NO
 from ...tools.gpus import Gpu
 from ...verdict.reading import Finding, Findings, Label, Part, Unknown
-from ..base import Context, Footprint, Job, Measure
-from ..gpu_diagnostic import diagnostic
-from ..gpu_loads import Load
-from ..gpu_survey import GpuMethod, Index, Survey, amount, identity_of
+from ..base import Context, Footprint, JobSpec, Measure
+from ..gpu.diagnostic import diagnostic
+from ..gpu.loads import Load
+from ..gpu.survey import GpuMethod, Index, Survey, amount, identity_of
 from ..method import Limits, TimedMethod
+from ..roles import Role
 
 GIB = 1 << 30
 LARGEST_CACHE = 256 << 20  # an MI300's
@@ -46,7 +47,7 @@ class ComputeMethod(TimedMethod, GpuMethod):
     """Any of `matrix`, `memory` and `host_copy`. By default, those that the limits need."""
     diagnostic_level: Annotated[Index, Field(le=4)] = 0
     """The level of `dcgmi diag`, 1 to 4. By default 2 where there is a limit on `diagnostic`, and otherwise none."""
-    python: Text | None = None
+    python: Annotated[Text, Role.LAUNCH] | None = None
     """The host's Python that has PyTorch. By default, the first on its PATH or in the usual places that sees a GPU."""
 
     @property
@@ -90,9 +91,9 @@ class Compute(Measure[ComputeMethod]):
         "no real GPU: PyTorch 2.13 on a CPU that stood in for one, recorded output of nvidia-smi, "
         "and for dcgmi and amd-smi, reports written after their documentation"
     )
-    pointers = frozenset({"python"})
+    location_keys = frozenset({"python"})
 
-    def settle(self, method: ComputeMethod, limits: Limits) -> ComputeMethod:
+    def complete(self, method: ComputeMethod, limits: Limits) -> ComputeMethod:
         needed = sorted({_LOAD_FOR[name] for name in limits if name in _LOAD_FOR})
         method = method.check_windows(limits).with_defaults(
             loads=needed,
@@ -111,11 +112,11 @@ class Compute(Measure[ComputeMethod]):
         seconds = sum(method.seconds.values()) + 10 + DIAGNOSTIC_SECONDS[method.diagnostic_level] / 2
         return Footprint(seconds, loads=("gpu",), tools=(method.tools, *["dcgmi"] * bool(method.diagnostic_level)))
 
-    def job(self, method: ComputeMethod, context: Context) -> Job:
+    def job(self, method: ComputeMethod, context: Context) -> JobSpec:
         patience = 2 * DIAGNOSTIC_SECONDS[method.diagnostic_level] + 120
         timing = {"seconds": method.seconds, "looks": method.looks, "log_step": min(method.log_step, 1)}
         args = method.model_dump() | timing | {"diagnostic_seconds": patience}
-        return Job("gpu_compute", args, sum(method.seconds.values()) + patience + 1800)
+        return JobSpec("gpu_compute", args, sum(method.seconds.values()) + patience + 1800)
 
     def read_round(self, method: ComputeMethod, evidence: Round) -> Findings:
         survey = Survey.of(evidence)

@@ -6,7 +6,7 @@ from ...evidence.round import Round
 from ...language.metrics import Metric
 from ...language.units import COUNT, SIZE, TEXT, VERSION, show
 from ...verdict.reading import Findings, Label, Part, Reading, Unknown
-from ..base import Context, Job, Measure
+from ..base import Context, JobSpec, Measure
 from ..method import Method
 
 ARCHITECTURES = ("x86_64", "aarch64", "ppc64le", "s390x", "riscv64", "loongarch64")
@@ -33,8 +33,8 @@ class Host(Measure[Method]):
     capped_by: ClassVar = {"cpus": "cpu", "memory": "memory"}
     tried_on = "a real virtual machine with version 1 control groups; version 2 as generated files"
 
-    def job(self, method: Method, context: Context) -> Job:
-        return Job("host", {}, 60)
+    def job(self, method: Method, context: Context) -> JobSpec:
+        return JobSpec("host", {}, 60)
 
     def read_round(self, method: Method, evidence: Round) -> Findings:
         facts = evidence.facts

@@ -5,10 +5,13 @@ from collections.abc import Mapping, Sequence
 from ...errors import BadKey, Unmeasurable
 from ...evidence.round import Round
 from ...verdict.reading import Findings
-from ..base import Context, Footprint, Job, Measure
+from ..base import Context, Footprint, JobSpec, Measure
 from ..inference.method import InferenceMethod
 from ..inference.metrics import METRICS
 from ..method import Limits
+lazy from ..inference.findings import excusing_failures, findings_of, total_of
+lazy from ..inference.log import RequestLog
+lazy from ..inference.workload import packed, repeated_share, workload_of
 
 # Servers differ; these are only figures to plan with.
 PROMPT_TOKENS_A_SECOND = 10_000
@@ -26,17 +29,15 @@ class Inference(Measure[InferenceMethod]):
     method = InferenceMethod
     metrics = METRICS
     tried_on = "real llama-server on a CPU, and a server of known timing; vLLM's and SGLang's counters as recorded"
-    pointers = frozenset(
+    location_keys = frozenset(
         {"endpoint", "model", "api_key_env", "ca_file", "metrics_url", "evict", "evict_command", "evict_tokens"}
     )
 
-    def settle(self, method: InferenceMethod, limits: Limits) -> InferenceMethod:
-        return method.settled(limits)
+    def complete(self, method: InferenceMethod, limits: Limits) -> InferenceMethod:
+        return method.completed(limits)
 
     def check(self, method: InferenceMethod, context: Context) -> None:
         if method.trace:
-            from ..inference.workload import packed, workload_of
-
             packed(workload_of(method, context.folder), method.speed)
 
     def footprint(self, method: InferenceMethod, context: Context) -> Footprint:
@@ -48,9 +49,7 @@ class Inference(Measure[InferenceMethod]):
             disruption="it empties the server's cache, for its other users too" if resets else "",
         )
 
-    def job(self, method: InferenceMethod, context: Context) -> Job:
-        from ..inference.workload import packed, repeated_share, workload_of
-
+    def job(self, method: InferenceMethod, context: Context) -> JobSpec:
         try:
             trace = workload_of(method, context.folder)
             inputs = {**packed(trace, method.speed), "key": _api_key(method).encode()}
@@ -68,7 +67,7 @@ class Inference(Measure[InferenceMethod]):
             2 * len(trace) + (method.warmup_requests or 0) + (method.evict_tokens or 0) / trace.prompt_tokens.mean()
         )
         waits = (requests / (method.concurrency or 8) + 10) * method.timeout
-        return Job(
+        return JobSpec(
             "inference",
             args,
             (workload["seconds"] or 0) / method.speed + method.rest + min(waits, LONGEST_JOB) + 4000,
@@ -82,14 +81,9 @@ class Inference(Measure[InferenceMethod]):
         return _findings(method, rounds)
 
     def read_total(self, method: InferenceMethod, evidence: Mapping[str, Round]) -> Findings:
-        from ..inference.findings import total_of
-        from ..inference.log import RequestLog
-
         return total_of(method, [RequestLog(each) for each in evidence.values()])
 
     def as_baseline(self, findings: Findings) -> Findings:
-        from ..inference.findings import excusing_failures
-
         return excusing_failures(findings)
 
     def identity(self, evidence: Round) -> dict[str, str]:
@@ -104,9 +98,6 @@ class Inference(Measure[InferenceMethod]):
 
 
 def _findings(method: InferenceMethod, rounds: Sequence[Round]) -> Findings:
-    from ..inference.findings import findings_of
-    from ..inference.log import RequestLog
-
     return findings_of(method, [RequestLog(each) for each in rounds])
 
 
@@ -122,8 +113,6 @@ def _expected_seconds(method: InferenceMethod, context: Context) -> float:
     requests, span = method.requests or 0, 0.0
     prompts, replies = (requests * (tokens or 0) for tokens in (method.prompt_tokens, method.output_tokens))
     if method.trace:
-        from ..inference.workload import workload_of
-
         try:
             trace = workload_of(method, context.folder)
         except BadKey:  # `check` reports it

@@ -8,12 +8,13 @@ from ...language.metrics import Metric
 from ...language.text import counted
 from ...language.units import BANDWIDTH, SHARE, SIZE, TIME, show
 from ...verdict.reading import Findings, Label, Reading, Unknown
-from ..base import Context, Footprint, Job, Measure
-from ..caches import why_cached
-from ..method import VOLUME_POINTERS, Limits
-from ..volumes import root_disk_note
-from ..workloads.kv_load import KvLoad, KvMethod, settle_keys
-from ..workloads.transfer import DATA, data_label, why_held_back
+from ..base import Context, Footprint, JobSpec, Measure
+from ..method import VOLUME_KEYS, Limits
+from ..storage.caches import why_cached
+from ..storage.kv_load import KvLoad, KvMethod, complete_keys
+from ..storage.transfer import DATA, data_label, why_held_back
+from ..storage.volumes import root_disk_note
+lazy from ..storage.kv_restores import Restores, read_bandwidth
 
 PERCENTILES = {f"restore_p{rank}": rank / 100 for rank in (50, 90, 95, 99)}
 SLOWEST = 2e6  # bytes a second, below which the job is given up
@@ -37,10 +38,10 @@ class KvReplay(Measure[KvMethod]):
         DATA,
     )  # fmt: skip
     tried_on = "Mooncake's and Azure's public traces, on ext4 and throttled XFS; not yet on a network filesystem"
-    pointers = VOLUME_POINTERS
+    location_keys = VOLUME_KEYS
 
-    def settle(self, method: KvMethod, limits: Limits) -> KvMethod:
-        return settle_keys(method)
+    def complete(self, method: KvMethod, limits: Limits) -> KvMethod:
+        return complete_keys(method)
 
     def check(self, method: KvMethod, context: Context) -> None:
         KvLoad.of(method, context.folder)
@@ -55,7 +56,7 @@ class KvReplay(Measure[KvMethod]):
         seconds = max((plan.written + plan.read) / 1e9, load.seconds) + plan.primed / 1e9
         return Footprint(seconds, written, loads=("disk",), path=method.path)
 
-    def job(self, method: KvMethod, context: Context) -> Job:
+    def job(self, method: KvMethod, context: Context) -> JobSpec:
         try:
             load = KvLoad.of(method, context.folder)
         except BadKey as bad:
@@ -71,11 +72,9 @@ class KvReplay(Measure[KvMethod]):
             "replayed": load.trace.summary(),
         }
         limit = (plan.primed + plan.written + 2 * plan.read) / SLOWEST + len(plan.slots) / 10 + load.seconds + 900
-        return Job("kv_replay", args, limit, inputs)
+        return JobSpec("kv_replay", args, limit, inputs)
 
     def read_round(self, method: KvMethod, evidence: Round) -> Findings:
-        from ..workloads.kv_restores import Restores, read_bandwidth
-
         restores, args = Restores.of(evidence), evidence.record["args"]
         readings = {name: restores.percentile(share) for name, share in PERCENTILES.items()}
         readings["restore_mean"] = restores.mean(method.repeats)
@@ -84,8 +83,6 @@ class KvReplay(Measure[KvMethod]):
         return _biased(readings, {"": evidence}) | {"hit_ratio": hits}
 
     def read_total(self, method: KvMethod, evidence: Mapping[str, Round]) -> Findings:
-        from ..workloads.kv_restores import Restores, read_bandwidth
-
         total = read_bandwidth([Restores.of(each) for each in evidence.values()], method.repeats)
         return _biased({"read_bandwidth": total}, evidence)
 

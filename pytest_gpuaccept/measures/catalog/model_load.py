@@ -1,18 +1,20 @@
 from collections.abc import Mapping
 from typing import Annotated, Literal
+lazy from urllib.parse import urlsplit
 
 from pydantic import AfterValidator, Field
 
 from ...errors import BadKey
 from ...evidence.round import Round
-from ...language.fields import AnyCase, Count, Duration, HostPath, Size, Text, Texts
+from ...language.fields import AnyCase, Count, Duration, Size, Text, Texts
 from ...language.metrics import Metric
 from ...language.text import counted
 from ...language.units import BANDWIDTH, SIZE, TIME, show
 from ...verdict.reading import Findings, Reading
-from ..base import Context, Footprint, Job, Measure
-from ..method import VOLUME_POINTERS, Limits, Repeats, VolumeMethod
-from ..workloads.transfer import Transfer, time_and_rate
+from ..base import Context, Footprint, JobSpec, Measure
+from ..method import VOLUME_KEYS, Limits, Repeats, VolumeMethod
+from ..roles import Role, ShellCommand, VolumePath
+from ..storage.transfer import Transfer, time_and_rate
 
 PLANNING_SIZE = 100e9  # the tenant's weights are not known before the login
 LONGEST_READ = 86400
@@ -22,8 +24,6 @@ WEIGHT_FORMATS = {"safetensors", "bin", "pt", "pth", "gguf", "onnx", "h5", "msgp
 
 
 def _check_ready(ready: str) -> str:
-    from urllib.parse import urlsplit
-
     if ready.startswith(("http://", "https://")):
         parts = urlsplit(ready)
         if not parts.hostname or parts.port == 0 or "@" in parts.netloc or len(ready.split()) > 1:
@@ -34,9 +34,9 @@ def _check_ready(ready: str) -> str:
 class LoadMethod(VolumeMethod):
     repeats: Repeats = 3
     """How many times it is loaded. Fixed beforehand, and every attempt counts."""
-    path: HostPath | None = None  # type: ignore[assignment]
+    path: VolumePath | None = None  # type: ignore[assignment]
     """The weights, as a folder or a file, which are only read. With `size`, a folder on the volume under test."""
-    files: Annotated[Texts, Field(min_length=1)] = ["*"]  # noqa: RUF012
+    files: Annotated[Texts, Field(min_length=1), Role.PLAIN] = ["*"]  # noqa: RUF012
     """Patterns that pick the weights in that folder, such as `*.safetensors`. By default all that are not hidden."""
     size: Annotated[Size, Field(ge=1 << 20)] | None = None
     """Generate files of this size in all, in a fresh folder under `path`, instead of reading the tenant's."""
@@ -44,11 +44,11 @@ class LoadMethod(VolumeMethod):
     """`read` is direct I/O where the filesystem takes it. `buffered` and `mmap` go through the page cache."""
     streams: Annotated[Count, Field(le=128)] = 16
     """Threads that read at once."""
-    start: Text | None = None
+    start: ShellCommand | None = None
     """Time a service instead: the command that starts it, with `path` in `$MODEL_PATH`. It need not return."""
-    ready: Annotated[Text, AfterValidator(_check_ready)] | None = None
+    ready: Annotated[Text, AfterValidator(_check_ready), Role.COMMAND] | None = None
     """A URL that gives the host a 2xx answer once the service is ready, or a command that then ends with status 0."""
-    stop: Text | None = None
+    stop: ShellCommand | None = None
     """The command that stops the service after each repeat. By default, all that `start` began is sent SIGTERM,
     and killed after 10 s."""
     timeout: Duration = 3600.0
@@ -69,9 +69,9 @@ class ModelLoad(Measure[LoadMethod]):
         Metric("size", SIZE, "The size of the weights, so that a clause can pin the model.", "higher", adds_up=True),
     )
     tried_on = "ext4 on a virtual disk, and XFS volumes throttled by the kernel; not yet on a network filesystem"
-    pointers = VOLUME_POINTERS | {"start", "ready", "stop"}
+    location_keys = VOLUME_KEYS | {"start", "ready", "stop"}
 
-    def settle(self, method: LoadMethod, limits: Limits) -> LoadMethod:
+    def complete(self, method: LoadMethod, limits: Limits) -> LoadMethod:
         if method.start and not method.ready:
             raise BadKey("start", "say how to tell that the service is up, like `ready: http://127.0.0.1:8000/health`")
         if not method.path and not (method.start and set(limits) <= {"load_time"}):
@@ -94,8 +94,8 @@ class ModelLoad(Measure[LoadMethod]):
         seconds = ((method.size or PLANNING_SIZE) + written) / 1e9
         return Footprint(seconds, written, loads=("disk",), path=method.path, shared=not method.path)
 
-    def job(self, method: LoadMethod, context: Context) -> Job:
-        return Job("model_load", method.model_dump(), method.timeout + 1800 if method.start else LONGEST_READ)
+    def job(self, method: LoadMethod, context: Context) -> JobSpec:
+        return JobSpec("model_load", method.model_dump(), method.timeout + 1800 if method.start else LONGEST_READ)
 
     def read_round(self, method: LoadMethod, evidence: Round) -> Findings:
         return self.read_total(method, {"": evidence})

@@ -12,10 +12,11 @@ from ...language.text import as_key, counted, quoted
 from ...language.units import BANDWIDTH, SIZE, show
 from ...tools.nccl_tests import parse_table
 from ...verdict.reading import Findings
-from ..base import Collector, Context, Footprint, Job, Measure, PlannedRound
+from ..base import Collector, Context, Footprint, JobSpec, Measure, PlannedRound
 from ..busy import allowing_for_others
 from ..method import Method
 from ..network.batches import BATCHES, mean_of_printed
+from ..roles import Role
 
 PRINTED_RATE = 0.01e9
 ALIGNMENT = 16  # bytes; each rank's part of a message is rounded down to this
@@ -47,11 +48,11 @@ class CollectiveMethod(Method):
     """Timed operations in each run."""
     timeout: Annotated[Duration, Field(ge=1)] = 600.0
     """How long each run may take."""
-    environment: Annotated[Texts, AfterValidator(_check_variables)] = Field(default_factory=list)
+    environment: Annotated[Texts, AfterValidator(_check_variables), Role.LAUNCH] = Field(default_factory=list)
     """Variables for every rank, each written like `NCCL_IB_HCA=mlx5`."""
     launcher: Annotated[Literal["mpirun", "srun"], AnyCase] = "mpirun"
     """What starts the ranks for `scope: total`, on the clause's first host: Open MPI or Slurm."""
-    launcher_options: Texts = Field(default_factory=list)
+    launcher_options: Annotated[Texts, Role.LAUNCH] = Field(default_factory=list)
     """More words for the launcher, such as `--mpi=pmix`."""
 
 
@@ -64,12 +65,12 @@ class NetworkCollective(Measure[CollectiveMethod]):
     method = CollectiveMethod
     metrics = (Metric("bus_bandwidth", BANDWIDTH, "The tests' `busbw` at `message_size`.", "higher", adds_up=True),)
     tried_on = "only recorded output of nccl-tests; real Open MPI 5 has launched a stand-in for it; no GPU, no Slurm"
-    pointers = frozenset({"environment", "launcher", "launcher_options"})
+    location_keys = frozenset({"environment", "launcher", "launcher_options"})
 
     def footprint(self, method: CollectiveMethod, context: Context) -> Footprint:
         return Footprint(BATCHES * SECONDS_A_RUN, loads=("gpu", "network"), tools=(f"{method.operation}_perf",))
 
-    def job(self, method: CollectiveMethod, context: Context) -> Job:
+    def job(self, method: CollectiveMethod, context: Context) -> JobSpec:
         return _job(method, role="leader", members=[])
 
     def collect(self, collector: Collector) -> None:
@@ -90,8 +91,8 @@ class NetworkCollective(Measure[CollectiveMethod]):
         return allowing_for_others(_read(method, leader, len(evidence)), self.metrics, members)
 
 
-def _job(method: CollectiveMethod, **args: Any) -> Job:
-    return Job("collective", method.model_dump() | {"batches": BATCHES, **args}, BATCHES * method.timeout + 120)
+def _job(method: CollectiveMethod, **args: Any) -> JobSpec:
+    return JobSpec("collective", method.model_dump() | {"batches": BATCHES, **args}, BATCHES * method.timeout + 120)
 
 
 def _across_hosts(collector: Collector, planned: PlannedRound) -> None:

@@ -1,22 +1,22 @@
 import contextlib
 import ipaddress
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, Annotated, Literal
+from typing import Annotated, Literal
 from urllib.parse import urlsplit
 
 from pydantic import AfterValidator, Field
+lazy import numpy as np
 
 from ...evidence.round import Round
 from ...language.fields import AnyCase, Count, Text
 from ...language.text import plain
 from ...language.units import BANDWIDTH, SIZE, show
 from ...verdict.reading import Findings
-from ..base import Collector, Context, Footprint, Job, Measure, PlannedRound
+from ..base import Collector, Context, Footprint, JobSpec, Measure, PlannedRound
 from ..method import Limits, TimedMethod
 from ..rates import rate_metrics
-
-if TYPE_CHECKING:
-    from ...verdict.series import Series
+from ..roles import Role
+lazy from ...verdict.series import Series, across_hosts, rate_readings
 
 NOTICEABLE = 0.02  # of the test's time
 MOSTLY_WAITING = 0.25
@@ -36,7 +36,7 @@ def _check_url(text: str) -> str:
 
 
 class EgressMethod(TimedMethod):
-    url: Annotated[Text, AfterValidator(_check_url)]
+    url: Annotated[Text, AfterValidator(_check_url), Role.ENDPOINT]
     """A large file to download, or a sink that takes POST requests. Redirects and proxies are not followed."""
     direction: Annotated[Literal["send", "receive"], AnyCase] = "receive"
     """`receive` downloads, and `send` posts random data."""
@@ -53,11 +53,11 @@ class NetworkEgress(Measure[EgressMethod]):
     method = EgressMethod
     metrics = rate_metrics("bandwidth", BANDWIDTH, "Bytes that reach the receiver")
     tried_on = "real HTTP and HTTPS servers, on loopback and on virtual links shaped by the kernel; not the internet"
-    pointers = frozenset({"url"})
+    location_keys = frozenset({"url"})
     unattended = False  # a soak would spend the allowance again in every round
     metered = True
 
-    def settle(self, method: EgressMethod, limits: Limits) -> EgressMethod:
+    def complete(self, method: EgressMethod, limits: Limits) -> EgressMethod:
         return method.check_windows(limits)
 
     def footprint(self, method: EgressMethod, context: Context) -> Footprint:
@@ -75,8 +75,6 @@ class NetworkEgress(Measure[EgressMethod]):
         return _findings(method, _series(evidence), [evidence])
 
     def read_total(self, method: EgressMethod, evidence: Mapping[str, Round]) -> Findings:
-        from ...verdict.series import across_hosts
-
         tests = list(evidence.values())
         total = across_hosts([_series(test) for test in tests], [test.facts["start"] for test in tests], method)
         return _findings(method, total, tests)
@@ -89,21 +87,15 @@ def _spend(collector: Collector, host: str, planned: PlannedRound) -> None:
     allowance = 0 if collector.stored(host, grant) else collector.context.allowance
     collector.store(host, grant, {"allowance": allowance})
     args = method.model_dump() | {"allowance": allowance, "step": method.log_step}
-    collector.run(host, Job("egress", args, method.duration + 900), planned.name, setup=method.setup)
+    collector.run(host, JobSpec("egress", args, method.duration + 900), planned.name, setup=method.setup)
 
 
-def _series(test: Round) -> "Series":
-    import numpy as np
-
-    from ...verdict.series import Series
-
+def _series(test: Round) -> Series:
     totals, times = np.array([(0, 0), *test.json("received.json")], dtype=float).T
     return Series(times, totals, grain=(1 << 16) * test.record["args"]["streams"])
 
 
-def _findings(method: EgressMethod, series: "Series", tests: list[Round]) -> Findings:
-    from ...verdict.series import rate_readings
-
+def _findings(method: EgressMethod, series: Series, tests: list[Round]) -> Findings:
     rates = rate_readings(series, method, "bandwidth")
     traffic = show(sum(test.facts["traffic"] for test in tests), SIZE)
     note = f"{'sent to' if method.direction == 'send' else 'received from'} {urlsplit(method.url).hostname}"

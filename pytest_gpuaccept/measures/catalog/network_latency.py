@@ -46,7 +46,7 @@ class NetworkLatency(BetweenHosts[LatencyMethod]):
     )  # fmt: skip
     tried_on = "real kernels, on loopback and on bridged and routed virtual links; no physical port"
 
-    def settle(self, method: LatencyMethod, limits: Limits) -> LatencyMethod:
+    def complete(self, method: LatencyMethod, limits: Limits) -> LatencyMethod:
         if method.probes * method.interval > LONGEST_TEST:
             raise BadKey("interval", "the probes would take more than the limit of 24 h; send fewer, or faster")
         return method

@@ -13,9 +13,10 @@ from ...language.metrics import Metric
 from ...language.text import listed, quoted
 from ...language.units import COUNT, PORT_RATE, TEXT, show
 from ...verdict.reading import Findings, Label, Part, Reading, Unknown
-from ..base import Context, Job, Measure
+from ..base import Context, JobSpec, Measure
 from ..method import Limits, Method
 from ..network.ports import Port, ports_in
+from ..roles import Role
 
 LAYERS = ("Ethernet", "InfiniBand", "RoCE")
 Layer = Annotated[Literal["ethernet", "infiniband", "roce"], AnyCase]
@@ -28,7 +29,7 @@ PortRate = Annotated[float, Field(gt=0), quantity(PORT_RATE), WithJsonSchema({"t
 
 
 class PortMethod(Method):
-    interface: Texts = Field(default_factory=list)
+    interface: Annotated[Texts, Role.PLAIN] = Field(default_factory=list)
     """Names or patterns of interfaces or RDMA devices, such as `eth0` or `mlx5_*`. By default, all physical ports."""
     link_layer: Layers = Field(default_factory=list)
     """Only ports of this kind count as active ones. By default, the limit on `link_layer`."""
@@ -53,9 +54,9 @@ class NetworkPort(Measure[PortMethod]):
         Metric("mtu", COUNT, "The largest IP packet of the port's interface, in bytes.", "higher"),
     )
     tried_on = "real virtual ports (veth, virtio); physical and RDMA ports only as recorded ibstat output"
-    pointers = frozenset({"interface"})
+    location_keys = frozenset({"interface"})
 
-    def settle(self, method: PortMethod, limits: Limits) -> PortMethod:
+    def complete(self, method: PortMethod, limits: Limits) -> PortMethod:
         def floor(name: str) -> float | None:
             limit = limits.get(name)
             if not isinstance(limit, Range) or limit.relative or limit.low <= 0:
@@ -66,8 +67,8 @@ class NetworkPort(Measure[PortMethod]):
         layers = [each.lower() for each in LAYERS if isinstance(layer, Choice) and layer.holds(each)]
         return method.with_defaults(link_layer=layers, rate=floor("speed"), ports=count and math.ceil(count))
 
-    def job(self, method: PortMethod, context: Context) -> Job:
-        return Job("ports", {}, 90)
+    def job(self, method: PortMethod, context: Context) -> JobSpec:
+        return JobSpec("ports", {}, 90)
 
     def read_round(self, method: PortMethod, evidence: Round) -> Findings:
         ports = _in_question(method, ports_in(evidence))

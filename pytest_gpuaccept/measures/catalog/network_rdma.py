@@ -16,6 +16,7 @@ from ..lateness import allowing_for_lateness
 from ..network.batches import BATCHES, mean_of_printed
 from ..network.between import BetweenHosts, PeerMethod, each_reading
 from ..network.ports import Port, of_rdma
+from ..roles import Role
 
 PRINTED_RATE, PRINTED_TIME = 0.01e9 / 8, 0.01e-6  # perftest's last digit
 LATENCY_MESSAGE = 2
@@ -34,7 +35,7 @@ Index = Annotated[int, Field(ge=0, le=255)]
 
 
 class RdmaMethod(PeerMethod):
-    device: Annotated[Text, AfterValidator(_check_device)] | None = None
+    device: Annotated[Text, AfterValidator(_check_device), Role.PLAIN] | None = None
     """The RDMA device at both ends, such as `mlx5_0`. By default the fastest active one; use `each` for all rails."""
     message_size: Annotated[Size, Field(le=1 << 28)] = 1 << 20
     """Of each write in the bandwidth test."""
@@ -60,7 +61,7 @@ class NetworkRdma(BetweenHosts[RdmaMethod]):
         Metric("latency", TIME, "The median time of a 2-byte write: half a round trip.", "lower"),
     )
     tried_on = "only recorded output of perftest, and the options of perftest 4.5; no RDMA hardware"
-    pointers = BetweenHosts.pointers | {"device", "gid_index", "gpu"}
+    location_keys = BetweenHosts.location_keys | {"device", "gid_index", "gpu"}
 
     def check(self, method: RdmaMethod, context: Context) -> None:
         super().check(method, context)

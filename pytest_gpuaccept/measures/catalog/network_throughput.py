@@ -2,7 +2,7 @@ import contextlib
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Annotated, Any, Literal
+from typing import Annotated, Any, Literal
 
 from pydantic import Field
 
@@ -19,9 +19,7 @@ from ..method import Limits, TimedMethod
 from ..network.between import BetweenHosts, PeerMethod
 from ..network.ports import of_interface
 from ..rates import BURST_DURATION, rate_metrics
-
-if TYPE_CHECKING:
-    from ...verdict.series import Series
+lazy from ...verdict.series import Series, across_hosts, added, burst_duration, rate_readings
 
 MOST_PROCESSES = 32
 MOST_LOG_ROWS = 25_000  # of one process; a report holds both ends' rows
@@ -63,7 +61,7 @@ class NetworkThroughput(BetweenHosts[ThroughputMethod]):
     )
     tried_on = "real iperf3 3.12, on loopback and on virtual links shaped by the kernel; no physical port"
 
-    def settle(self, method: ThroughputMethod, limits: Limits) -> ThroughputMethod:
+    def complete(self, method: ThroughputMethod, limits: Limits) -> ThroughputMethod:
         method = method.check_windows(limits)
         if method.duration > LONGEST_TEST:
             raise BadKey("duration", "iperf3 runs for 24 h at most")
@@ -101,8 +99,6 @@ class NetworkThroughput(BetweenHosts[ThroughputMethod]):
         return findings
 
     def read_total(self, method: ThroughputMethod, evidence: Mapping[str, Round]) -> Findings:
-        from ...verdict.series import across_hosts
-
         runs = [_Run.of(method, each) for each in evidence.values()]
         total = across_hosts([run.series for run in runs], [run.start for run in runs], method)
         return self.with_biases(_findings(method, total, runs), evidence.values())
@@ -112,16 +108,14 @@ class NetworkThroughput(BetweenHosts[ThroughputMethod]):
 class _Run:
     """All the processes of one valid test, and what may have biased it."""
 
-    series: "Series"
+    series: Series
     start: float  # seconds after the instant that all hosts share
     retransmits: int | None
     cpu_bound: str
     coarse: str
 
     @classmethod
-    def of(cls, method: ThroughputMethod, test: Round) -> "_Run":
-        from ...verdict.series import Series, added
-
+    def of(cls, method: ThroughputMethod, test: Round) -> _Run:
         steps = [step for name, step in test.steps.items() if name.startswith("iperf3-")]
         transfers = [_transfer(test, step["name"]) for step in steps]
         asked = (method.streams, {method.direction == "receive"})
@@ -165,7 +159,7 @@ def _why_cpu_bound(test: Round, transfers: list[Transfer]) -> str:
         # A server's own figure is thinned by the time for which it waited.
         steps = test.beside("server").steps
         used = [steps[f"iperf3-{number}"]["cpu_seconds"] / each.seconds for number, each in enumerate(transfers)]
-        theirs = list(map(max, theirs, used))
+        theirs = list(map(max, theirs, used, strict=False))
     ends = (
         ("here", [each.cpu for each in transfers], test.facts["cpus"]),
         (f"on {peer}", theirs, server["cpus"] if server else math.inf),
@@ -182,9 +176,7 @@ def _why_cpu_bound(test: Round, transfers: list[Transfer]) -> str:
     return ""
 
 
-def _findings(method: ThroughputMethod, series: "Series", runs: list[_Run]) -> Findings:
-    from ...verdict.series import burst_duration, rate_readings
-
+def _findings(method: ThroughputMethod, series: Series, runs: list[_Run]) -> Findings:
     rates = rate_readings(series, method, "bandwidth") | {"burst_duration": burst_duration(series, method)}
     for run in runs:
         for name, reading in rates.items():

@@ -4,14 +4,15 @@ from typing import Any
 
 from ...errors import BadKey, Unmeasurable
 from ...evidence.round import Round
-from ...language.fields import Duration, Name, Size, Text
+from ...language.fields import Duration, Name, Size
 from ...language.limits import Range
 from ...language.metrics import Metric
 from ...language.text import quoted, suggest
 from ...language.units import TEXT, TIME, show
 from ...verdict.reading import Findings, Label, Part, Reading, Unknown
-from ..base import Arrival, Collector, Context, EventMeasure, Footprint, Job
-from ..method import VOLUME_POINTERS, Limits, VolumeMethod
+from ..base import Arrival, Collector, Context, EventMeasure, Footprint, JobSpec
+from ..method import VOLUME_KEYS, Limits, VolumeMethod
+from ..roles import ShellCommand
 
 KEEP_SECONDS = 120 * 86400  # a manual event may take its time
 LEAST_PATIENCE = 5.0
@@ -24,9 +25,9 @@ class RecoveryMethod(VolumeMethod):
     """An event in the hosts file."""
     size: Size = 256 << 20
     """How much data is written before the event."""
-    restore: Text | None = None
+    restore: ShellCommand | None = None
     """A command run once when the host is back, for the tenant's own part, such as mounting the volume."""
-    ready: Text | None = None
+    ready: ShellCommand | None = None
     """A command that ends with status 0 once the service is up. It is tried until it does."""
     timeout: Duration = 1800.0
     """How long after the trigger the host, the mount and the service are waited for. By default 30 min, or twice the
@@ -49,9 +50,9 @@ class Recovery(EventMeasure[RecoveryMethod]):
         Metric("recovery_time", TIME, "Until the data has been read back and `ready` holds.", "lower"),
     )
     tried_on = "real sshd hosts in namespaces, powered off and rebuilt; no provider's API"
-    pointers = VOLUME_POINTERS
+    location_keys = VOLUME_KEYS
 
-    def settle(self, method: RecoveryMethod, limits: Limits) -> RecoveryMethod:
+    def complete(self, method: RecoveryMethod, limits: Limits) -> RecoveryMethod:
         if method.states("repeats") and method.repeats > 1:
             raise BadKey("repeats", "an event happens once in a gate; put the clause in another gate to repeat it")
         ceilings = [each.high for each in limits.values() if isinstance(each, Range) and not each.relative]
@@ -81,7 +82,7 @@ class Recovery(EventMeasure[RecoveryMethod]):
                 raise Unmeasurable("the data was removed when the event could not be triggered; start a new run")
             method = planned.method
             args = method.model_dump() | {"step": "plant", "keep_seconds": KEEP_SECONDS}
-            job = Job("persistence", args, 300 + method.size / SLOWEST)
+            job = JobSpec("persistence", args, 300 + method.size / SLOWEST)
             collector.run(host, job, f"{planned.name}.planting", setup=method.setup).valid()
 
     def after_event(self, collector: Collector, host: str, arrival: Arrival) -> None:
@@ -96,7 +97,7 @@ class Recovery(EventMeasure[RecoveryMethod]):
                 # Nothing that needs `restore` can begin before we run it.
                 "least_patience": max(LEAST_PATIENCE, method.timeout - arrival.last_absent if method.restore else 0),
             }
-            job = Job("persistence", args, 2 * method.timeout + 300 + method.size / SLOWEST)
+            job = JobSpec("persistence", args, 2 * method.timeout + 300 + method.size / SLOWEST)
             collector.run(host, job, f"{planned.name}.check")
         if arrival.back:
             self.abandon(collector, host)
@@ -107,7 +108,7 @@ class Recovery(EventMeasure[RecoveryMethod]):
     def abandon(self, collector: Collector, host: str) -> None:
         for planned in collector.rounds:
             args = {"step": "remove", "folder": _planted(collector, host, planned.name)["folder"]}
-            collector.run(host, Job("persistence", args, 600), f"{planned.name}.removal")
+            collector.run(host, JobSpec("persistence", args, 600), f"{planned.name}.removal")
 
     def read_round(self, method: RecoveryMethod, evidence: Round) -> Findings:
         arrival = Arrival(**evidence.facts["arrival"])

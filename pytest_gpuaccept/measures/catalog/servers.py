@@ -7,7 +7,7 @@ from ...language.metrics import Metric
 from ...language.text import listed
 from ...language.units import COUNT
 from ...verdict.reading import Findings, Reading
-from ..base import Context, Job, Measure
+from ..base import Context, JobSpec, Measure
 from ..method import Method
 
 
@@ -20,8 +20,8 @@ class Servers(Measure[Method]):
     metrics = (Metric("count", COUNT, "Distinct machines; for `scope: total`.", "higher", adds_up=True),)
     tried_on = "real kernels and namespaces"
 
-    def job(self, method: Method, context: Context) -> Job:
-        return Job("identity", {}, 30)
+    def job(self, method: Method, context: Context) -> JobSpec:
+        return JobSpec("identity", {}, 30)
 
     def read_round(self, method: Method, evidence: Round) -> Findings:
         return self.read_total(method, {"": evidence})

@@ -16,8 +16,9 @@ from ...verdict.reading import Findings, Reading, Span, Unknown
 from ...verdict.timeline import longest_outage, seconds_of, timeline
 from .. import registry
 from ..arms import read_arm
-from ..base import Collector, Context, Footprint, Job, Measure, Terms
+from ..base import Collector, Context, Footprint, JobSpec, Measure, Terms
 from ..method import Limits, Method
+from ..roles import Role
 from ..soaking.legs import Leg, legs_of, rounds_of
 from ..soaking.tally import Tally, new_errors
 
@@ -28,7 +29,7 @@ UNWATCHED = "the host restarted while no controller was watching, so nobody know
 
 
 class SoakMethod(Method):
-    repeat: Annotated[Texts, Field(min_length=1)]
+    repeat: Annotated[Texts, Field(min_length=1), Role.PLAIN]
     """The ids of the clauses that make up a round. Each runs on the hosts that it names."""
     duration: Duration
     """How long the soak lasts."""
@@ -62,7 +63,7 @@ class Soak(Measure[SoakMethod]):
     tried_on = "real hosts in namespaces for minutes, with reboots; 72 hours only as generated evidence"
     unattended = False
 
-    def settle(self, method: SoakMethod, limits: Limits) -> SoakMethod:
+    def complete(self, method: SoakMethod, limits: Limits) -> SoakMethod:
         if method.repeats > 1:
             raise BadKey("repeats", "a soak runs once; lengthen `duration`, or use `baseline: {clause: ID}`")
         every = max(min(method.every, method.duration / 10), 0.1)
@@ -129,7 +130,7 @@ class Soak(Measure[SoakMethod]):
                 break
         return number
 
-    def job(self, method: SoakMethod, context: Context) -> Job:
+    def job(self, method: SoakMethod, context: Context) -> JobSpec:
         inputs: dict[str, bytes] = {}
         limit = 600.0
 
@@ -153,7 +154,7 @@ class Soak(Measure[SoakMethod]):
             "gpus": plans("gpus", _gpu_terms()) if method.watch_gpus else None,
         }
         inputs = {name.removeprefix("main/"): data for name, data in inputs.items()}  # it is put back on the way
-        return Job("soak", args, method.duration + limit, inputs, counts_if_stopped=True)
+        return JobSpec("soak", args, method.duration + limit, inputs, counts_if_stopped=True)
 
     def read(self, method: SoakMethod, rounds: Sequence[Round], context: Context) -> Findings:
         legs = legs_of(rounds[0])
@@ -195,7 +196,7 @@ def _footprints(repeated: list[Terms], context: Context) -> list[Footprint]:
 
 def _gpu_terms() -> Terms:
     measure = registry.find("gpu")
-    return Terms("gpus", measure, measure.settle(measure.method(), {"uncorrected_errors": Range("0", high=0)}), ())
+    return Terms("gpus", measure, measure.complete(measure.method(), {"uncorrected_errors": Range("0", high=0)}), ())
 
 
 def _gpu_findings(stored: list[dict[str, str]], context: Context) -> Findings:

@@ -10,9 +10,9 @@ from ...language.limits import Range, parse_yes_no
 from ...language.metrics import Metric
 from ...language.units import COUNT, SIZE, TEXT, parse_quantity, show
 from ...verdict.reading import Findings, Label, Part, Reading, Unknown
-from ..base import Context, Footprint, Job, Measure
-from ..method import VOLUME_POINTERS, Limits, VolumeMethod
-from ..volumes import Device, Mount, devices_of, root_disk_note, why_pooled
+from ..base import Context, Footprint, JobSpec, Measure
+from ..method import VOLUME_KEYS, Limits, VolumeMethod
+from ..storage.volumes import Device, Mount, devices_of, root_disk_note, why_pooled
 
 _AS_MUCH_AS_PROMISED = -1
 _PROVE = "set `prove: yes` to write the space for real"
@@ -49,9 +49,9 @@ class Capacity(Measure[CapacityMethod]):
         Metric("raid_level", TEXT, "Linux software RAID: `raid0`, `raid10` and so on, or `none`."),
     )
     tried_on = "real XFS, ext4 and tmpfs; RAID and network filesystems as generated records"
-    pointers = VOLUME_POINTERS
+    location_keys = VOLUME_KEYS
 
-    def settle(self, method: CapacityMethod, limits: Limits) -> CapacityMethod:
+    def complete(self, method: CapacityMethod, limits: Limits) -> CapacityMethod:
         if method.prove != _AS_MUCH_AS_PROMISED:
             return method
         spaces = (limits.get("usable"), limits.get("free"))
@@ -69,8 +69,8 @@ class Capacity(Measure[CapacityMethod]):
             method.prove / 1e9, method.prove, loads=("disk",), path=method.path, disruption=disruption, space=0
         )
 
-    def job(self, method: CapacityMethod, context: Context) -> Job:
-        return Job("capacity", method.model_dump(), 600 * bool(method.prove) + 60 + method.prove / 5e6)
+    def job(self, method: CapacityMethod, context: Context) -> JobSpec:
+        return JobSpec("capacity", method.model_dump(), 600 * bool(method.prove) + 60 + method.prove / 5e6)
 
     def read_round(self, method: CapacityMethod, evidence: Round) -> Findings:
         mount = evidence.facts["mount"]

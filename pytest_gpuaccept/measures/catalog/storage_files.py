@@ -10,10 +10,10 @@ from ...language.metrics import Metric
 from ...language.units import RATE
 from ...verdict.intervals import mean_of
 from ...verdict.reading import Findings, Reading
-from ..base import Context, Footprint, Job, Measure
-from ..caches import counts_requests, why_cached
-from ..method import VOLUME_POINTERS, Limits, VolumeMethod
-from ..volumes import root_disk_note
+from ..base import Context, Footprint, JobSpec, Measure
+from ..method import VOLUME_KEYS, Limits, VolumeMethod
+from ..storage.caches import counts_requests, why_cached
+from ..storage.volumes import root_disk_note
 
 BATCHES = 10
 SLOWEST_RATE = 2  # files a second, below which the job gives up
@@ -45,9 +45,9 @@ class Files(Measure[FilesMethod]):
         Metric("delete_rate", RATE, "Files removed, with the folder flushed at the end.", "higher"),
     )
     tried_on = "real ext4 and XFS, also throttled by the kernel; network filesystems as generated records"
-    pointers = VOLUME_POINTERS
+    location_keys = VOLUME_KEYS
 
-    def settle(self, method: FilesMethod, limits: Limits) -> FilesMethod:
+    def complete(self, method: FilesMethod, limits: Limits) -> FilesMethod:
         if method.files < (fewest := BATCHES * method.jobs):
             raise BadKey("files", f"{method.jobs} jobs in {BATCHES} batches need at least {fewest} `files`")
         return method
@@ -56,9 +56,9 @@ class Files(Measure[FilesMethod]):
         written = method.files * method.file_size
         return Footprint(method.files / 1000 + 2 * written / 1e9, written, loads=("disk",), path=method.path)
 
-    def job(self, method: FilesMethod, context: Context) -> Job:
+    def job(self, method: FilesMethod, context: Context) -> JobSpec:
         patience = 300 + method.files / SLOWEST_RATE + method.files * method.file_size / 5e6
-        return Job("files", method.model_dump() | {"batches": BATCHES, "patience": patience}, 4 * patience)
+        return JobSpec("files", method.model_dump() | {"batches": BATCHES, "patience": patience}, 4 * patience)
 
     def read_round(self, method: FilesMethod, evidence: Round) -> Findings:
         findings: Findings = {}

@@ -10,10 +10,10 @@ from ...language.metrics import Metric
 from ...language.units import BANDWIDTH, YES_NO
 from ...tools.gdsio import fallback_is_off, largest_posix_read, parse_read
 from ...verdict.reading import Findings, Label, Part, Reading, Unknown
-from ..base import Context, Footprint, Job, Measure
-from ..gpu_survey import Index
-from ..method import VOLUME_POINTERS, Limits, VolumeMethod
-from ..volumes import hidden_cache, root_disk_note
+from ..base import Context, Footprint, JobSpec, Measure
+from ..gpu.survey import Index
+from ..method import VOLUME_KEYS, Limits, VolumeMethod
+from ..storage.volumes import hidden_cache, root_disk_note
 
 MIB, GIB = 1 << 20, 1 << 30
 _FELL_BACK = re.compile(r"running in compatib\w+ mode|cufile IO mode: POSIX|using cuFile posix", re.IGNORECASE)
@@ -46,9 +46,9 @@ class Gds(Measure[GdsMethod]):
         Metric("bandwidth", BANDWIDTH, "Of sequential reads on that direct path.", "higher"),
     )
     tried_on = "no real GPU or gdsio: a stand-in that prints gdsio's published format, over real files"
-    pointers = VOLUME_POINTERS | {"gpu"}
+    location_keys = VOLUME_KEYS | {"gpu"}
 
-    def settle(self, method: GdsMethod, limits: Limits) -> GdsMethod:
+    def complete(self, method: GdsMethod, limits: Limits) -> GdsMethod:
         timed = "bandwidth" in limits
         method = method.with_defaults(timed=timed, repeats=3 if timed else method.repeats)
         if timed and not method.timed:
@@ -66,8 +66,8 @@ class Gds(Measure[GdsMethod]):
         seconds = 5 + written / 1e9 + method.duration * method.timed
         return Footprint(seconds, written, loads=("disk",), path=method.path, tools=("gdsio",), space=space)
 
-    def job(self, method: GdsMethod, context: Context) -> Job:
-        return Job("gds", method.model_dump(), method.timed * method.working_set / 5e6 + 3 * method.duration + 1200)
+    def job(self, method: GdsMethod, context: Context) -> JobSpec:
+        return JobSpec("gds", method.model_dump(), method.timed * method.working_set / 5e6 + 3 * method.duration + 1200)
 
     def read_round(self, method: GdsMethod, evidence: Round) -> Findings:
         if "compatible" in evidence.steps:

@@ -1,7 +1,7 @@
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Annotated, Literal
+from typing import Annotated, Literal
 
 from pydantic import Field
 
@@ -13,15 +13,13 @@ from ...language.metrics import Metric
 from ...language.units import BANDWIDTH, IOPS, SIZE, TIME, show
 from ...verdict.intervals import percentile_of
 from ...verdict.reading import Findings, Reading, Unknown
-from ..base import Context, Footprint, Job, Measure
-from ..caches import why_cached
-from ..method import VOLUME_POINTERS, Limits, TimedMethod, VolumeMethod
+from ..base import Context, Footprint, JobSpec, Measure
+from ..method import VOLUME_KEYS, Limits, TimedMethod, VolumeMethod
 from ..rates import BURST_DURATION, rate_metrics
-from ..volumes import root_disk_note
-
-if TYPE_CHECKING:
-    from ...tools.fio import FioJob
-    from ...verdict.series import Series
+from ..storage.caches import why_cached
+from ..storage.volumes import root_disk_note
+lazy from ...tools.fio import BIN_WIDTH, FioJob, parse_logs, parse_report
+lazy from ...verdict.series import Series, across_hosts, burst_duration, rate_readings
 
 KIB, MIB, GIB = 1 << 10, 1 << 20, 1 << 30
 LARGEST_DEFAULT_WORKING_SET = 1024 * GIB
@@ -78,9 +76,9 @@ class StorageIo(Measure[IoMethod]):
         Metric("latency_max", TIME, "The time of the slowest request.", "lower"),
     )  # fmt: skip
     tried_on = "real fio 3.33 and 3.41, on a virtual disk and on volumes throttled by the kernel"
-    pointers = VOLUME_POINTERS
+    location_keys = VOLUME_KEYS
 
-    def settle(self, method: IoMethod, limits: Limits) -> IoMethod:
+    def complete(self, method: IoMethod, limits: Limits) -> IoMethod:
         small_requests = bool(limits) and all("iops" in name or "latency" in name for name in limits)
         method = method.check_windows(limits).with_defaults(pattern="randread" if small_requests else "read")
         random, latency_only = method.pattern.startswith("rand"), all("latency" in name for name in limits)
@@ -121,14 +119,14 @@ class StorageIo(Measure[IoMethod]):
             flat_out="written" if method.pattern.endswith("write") else "",
         )
 
-    def job(self, method: IoMethod, context: Context) -> Job:
+    def job(self, method: IoMethod, context: Context) -> JobSpec:
         args = method.model_dump() | {
             "log_ms": round(method.log_step * 1000),
             "fill_seconds": _fill_seconds(method),
             "largest_default": LARGEST_DEFAULT_WORKING_SET,
         }
         fill = method.working_set / 5e6 if method.working_set else _fill_seconds(method)
-        return Job("fio", args, fill + method.rest + method.duration + 900)
+        return JobSpec("fio", args, fill + method.rest + method.duration + 900)
 
     def read_round(self, method: IoMethod, evidence: Round) -> Findings:
         run = _Run.of(method, evidence)
@@ -136,8 +134,6 @@ class StorageIo(Measure[IoMethod]):
         return {**rates, **_latencies(method, run, rates["iops"])}
 
     def read_total(self, method: IoMethod, evidence: Mapping[str, Round]) -> Findings:
-        from ...verdict.series import across_hosts
-
         runs = [_Run.of(method, each) for each in evidence.values()]
         total = across_hosts([run.series for run in runs], [run.start for run in runs], method)
         return dict(_rates(method, total, runs))
@@ -160,8 +156,8 @@ def _fill_seconds(method: IoMethod) -> float:
 class _Run:
     """One valid run of fio, and what may have biased it."""
 
-    timed: "FioJob"
-    series: "Series"
+    timed: FioJob
+    series: Series
     start: float  # seconds after the instant that all hosts share
     cached: str
     shallow: str
@@ -170,9 +166,7 @@ class _Run:
     drained: bool  # writing the working set may have spent the burst credit
 
     @classmethod
-    def of(cls, method: IoMethod, evidence: Round) -> "_Run":
-        from ...tools.fio import parse_logs, parse_report
-
+    def of(cls, method: IoMethod, evidence: Round) -> _Run:
         jobs, facts = parse_report(evidence.output("fio")), evidence.facts
         phases = {"warmup": method.warmup} if method.warmup else {}
         phases["timed"] = method.duration - method.warmup
@@ -196,7 +190,7 @@ class _Run:
         return cls(timed, series, start, cached, shallow, cpu_bound, root_disk_note(facts["mount"]), drained)
 
 
-def _why_shallow(method: IoMethod, job: "FioJob", evidence: Round) -> str:
+def _why_shallow(method: IoMethod, job: FioJob, evidence: Round) -> str:
     # A few requests at the start and the end are always shallow.
     ramp = 2 * method.queue_depth * method.jobs * method.block_size / job.moved
     mount = evidence.facts["mount"]
@@ -207,15 +201,13 @@ def _why_shallow(method: IoMethod, job: "FioJob", evidence: Round) -> str:
     return ""
 
 
-def _why_cpu_bound(method: IoMethod, job: "FioJob", cpus: float) -> str:
+def _why_cpu_bound(method: IoMethod, job: FioJob, cpus: float) -> str:
     if job.cpu_share * max(method.jobs / cpus, 1) < CPU_BOUND:
         return ""
     return "fio itself ran out of CPU; " + ("use more `jobs`" if method.jobs < cpus else "use a larger `block_size`")
 
 
-def _rates(method: IoMethod, series: "Series", runs: list[_Run]) -> dict[str, Reading]:
-    from ...verdict.series import burst_duration, rate_readings
-
+def _rates(method: IoMethod, series: Series, runs: list[_Run]) -> dict[str, Reading]:
     rates = rate_readings(series, method, "bandwidth")
     rates |= rate_readings(series.scaled(1 / method.block_size), method, "iops")
     rates["burst_duration"] = burst_duration(series, method)
@@ -242,8 +234,6 @@ def _after_a_fill(rates: dict[str, Reading]) -> dict[str, Reading]:
 
 
 def _latencies(method: IoMethod, run: _Run, iops: Reading) -> Findings:
-    from ...tools.fio import BIN_WIDTH
-
     job = run.timed
     if not (job.latencies and job.latency_mean and job.latency_max and iops.value):
         absent = Unknown("fio reported no latencies")

@@ -56,7 +56,8 @@ class RequestLog:
         return len(self._table)
 
     def __getitem__(self, column: str) -> Floats:
-        return self._table[column]
+        values: Floats = self._table[column]
+        return values
 
     @property
     def failures(self) -> dict[str, int]:

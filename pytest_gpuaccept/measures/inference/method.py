@@ -10,10 +10,11 @@ from urllib.parse import urlsplit
 from pydantic import AfterValidator, Field
 
 from ...errors import BadKey
-from ...language.fields import AnyCase, Count, Duration, HostPath, Number, Pause, Share, Text
+from ...language.fields import AnyCase, Count, Duration, HostPath, Number, Pause, Share
 from ...language.limits import Range
 from ...language.text import quoted
 from ..method import Limits, Method, Repeats
+from ..roles import LocalFile, PlainText, Role, ShellCommand
 
 MOST_REQUESTS = 1_000_000
 OWN_FIELDS = {"model", "messages", "prompt", "stream", "stream_options", "max_tokens", "max_completion_tokens", "n"}
@@ -41,7 +42,7 @@ def _check_variable(name: str) -> str:
 def _check_fields(text: str) -> str:
     try:
         fields = json.loads(text)
-    except (ValueError, RecursionError):
+    except ValueError, RecursionError:
         fields = None
     if not isinstance(fields, dict):
         raise ValueError("""this is a JSON object in quotes, like '{"temperature": 0.7}'""")
@@ -55,19 +56,19 @@ Tokens = Annotated[Count, Field(le=10_000_000)]
 
 
 class InferenceMethod(Method):
-    endpoint: Url
+    endpoint: Annotated[Url, Role.ENDPOINT]
     """The server's OpenAI-compatible address as the host sees it, such as `http://127.0.0.1:8000/v1`."""
-    model: Text | None = None
+    model: PlainText | None = None
     """The model to ask for. By default the only one that the server lists."""
     api: Annotated[Literal["chat", "completions"], AnyCase] = "chat"
     """Which of the two streaming interfaces is used."""
-    api_key_env: Annotated[str, AfterValidator(_check_variable)] | None = None
+    api_key_env: Annotated[str, AfterValidator(_check_variable), Role.SECRET] | None = None
     """The controller's environment variable that holds the API key. Without it no key is sent."""
-    ca_file: HostPath | None = None
+    ca_file: Annotated[HostPath, Role.HOST_FILE] | None = None
     """Certificates on the host to trust for an `https` endpoint, instead of the system's."""
     metrics_url: Url | None = None
     """Where the server's Prometheus counters are. By default `/metrics` beside the endpoint."""
-    trace: Text | None = None
+    trace: LocalFile | None = None
     """A request trace on the controller. Its lengths and prefix hashes are replayed with generated text, and its real
     prompts as they are. No prompt enters the evidence."""
     block_tokens: Tokens = 512
@@ -93,7 +94,7 @@ class InferenceMethod(Method):
     evict: Annotated[Literal["reset", "command", "flood"], AnyCase] | None = None
     """How `restore` empties GPU memory: by the server's own `reset` call, by `evict_command`, or by a `flood` of
     `evict_tokens`. The first two need `--contract-disrupt`."""
-    evict_command: Text | None = None
+    evict_command: ShellCommand | None = None
     """A command on the host that evicts the cache from GPU memory."""
     evict_tokens: Annotated[Count, Field(le=10**9)] | None = None
     """Tokens of other prompts that push the cache out: more than GPU memory holds."""
@@ -105,7 +106,7 @@ class InferenceMethod(Method):
     """If stated, goodput counts only requests whose time per output token was also within this."""
     timeout: Duration = 900.0
     """A request that has not ended after this long has failed."""
-    request_fields: Annotated[str, AfterValidator(_check_fields)] | None = None
+    request_fields: Annotated[str, AfterValidator(_check_fields), Role.PLAIN] | None = None
     """More fields for every request, as a JSON object in quotes."""
     repeats: Repeats = 3
     """How many times the load runs, each time with fresh prompts. Fixed beforehand, and every attempt counts."""
@@ -123,7 +124,7 @@ class InferenceMethod(Method):
     def primed_share(self) -> float:
         return {"cold": 0.0, "mixed": self.warm_share or 0.0}.get(self.cache, 1.0)
 
-    def settled(self, limits: Limits) -> Self:
+    def completed(self, limits: Limits) -> Self:
         method = self._with_load(limits)._with_cache()
         if "goodput" in limits and not method.ttft_limit:
             raise BadKey("ttft_limit", "goodput is the throughput within a limit on TTFT; state `ttft_limit`")

@@ -2,42 +2,40 @@
 
 import contextlib
 from collections.abc import Callable, Collection
-from typing import Annotated, Any, ClassVar, TypeVar
+from typing import Annotated, Any, ClassVar
 
 from pydantic import Field
 
 from ...errors import BadKey, Unmeasurable
 from ...evidence.round import Round
-from ...language.fields import Count, Text
+from ...language.fields import Count
 from ...language.text import quoted, suggest
 from ...verdict.reading import Findings, Reading
 from ..base import Collector, Context, Measure
 from ..busy import allowing_for_others
 from ..method import Method
+from ..roles import PlainText
 from .pairing import cause
 from .schedule import Schedule
 
 
 class PeerMethod(Method):
-    peer: Text | None = None
+    peer: PlainText | None = None
     """The other end: a host or a peer in the hosts file. By default the clause's own hosts are paired."""
     port: Annotated[Count, Field(ge=1024, le=65000)] | None = None
     """The first of the ports that the test's server listens on, for a firewall. By default, any that are free."""
-
-
-P = TypeVar("P", bound=PeerMethod)
 
 
 def each_reading(findings: Findings, change: Callable[[str, Reading], Reading]) -> Findings:
     return {name: change(name, each) if isinstance(each, Reading) else each for name, each in findings.items()}
 
 
-class BetweenHosts(Measure[P]):
+class BetweenHosts[P: PeerMethod](Measure[P]):
     """The agent's job `kind` is started as a server on the peer and as a client on the host."""
 
     kind: ClassVar[str]
     margin: ClassVar[float] = 0.05  # a pair that trails the best by this share is looked into
-    pointers = frozenset({"peer", "port"})
+    location_keys = frozenset({"peer", "port"})
     unattended = False
 
     def arguments(self, method: P) -> dict[str, Any]:

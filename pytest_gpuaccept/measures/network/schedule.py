@@ -1,22 +1,20 @@
 """Runs a measure's tests between hosts: with a named peer, in pairs, or all at once for a total."""
 
 import contextlib
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from ...agent.basics import SETUP_SECONDS
 from ...errors import Unmeasurable
-from ..base import Collector, Job, PlannedRound
+from ..base import Collector, JobSpec, PlannedRound
 from .pairing import Pair, cause, ring, stand_ins, waves
-
-if TYPE_CHECKING:
-    from .between import BetweenHosts
+lazy from .between import BetweenHosts
 
 SLACK_SECONDS = 300  # for a job to start and end, and for a server to wait for its client
 UTILIZATION = "watch.jsonl"
 
 
 class Schedule:
-    def __init__(self, measure: "BetweenHosts[Any]", collector: Collector) -> None:
+    def __init__(self, measure: BetweenHosts[Any], collector: Collector) -> None:
         self._measure, self._collector = measure, collector
 
     def run(self) -> None:
@@ -128,7 +126,7 @@ class Schedule:
         failures: list[Unmeasurable] = []
 
         def client(server: Any, gone: bool = False) -> None:
-            job = Job(measure.kind, args | {"role": "client", "server": server, "gone": gone}, limit)
+            job = JobSpec(measure.kind, args | {"role": "client", "server": server, "gone": gone}, limit)
             try:
                 collector.run(pair.client, job, pair.name, pair.owner, method.setup)
             except Unmeasurable as failure:  # the server must have its answer, or it would go on listening
@@ -137,7 +135,7 @@ class Schedule:
         if pair.server in collector.context.peers:
             client(None)
         else:
-            job = Job(measure.kind, args | {"role": "server"}, limit + SETUP_SECONDS * bool(method.setup))
+            job = JobSpec(measure.kind, args | {"role": "server"}, limit + SETUP_SECONDS * bool(method.setup))
             try:
                 served = collector.run(pair.server, job, f"{pair.name}.server", pair.owner, answer=client)
                 # A server may have given up waiting for a lost controller, while its client ran to the end.

@@ -22,7 +22,7 @@ class Leg:
     state: dict[str, Any]  # empty where the host lost it
 
     @classmethod
-    def of(cls, evidence: Round) -> "Leg":
+    def of(cls, evidence: Round) -> Leg:
         with contextlib.suppress(Unmeasurable):
             return cls(evidence, evidence.json("leg.json"))
         return cls(evidence, {})
@@ -35,7 +35,7 @@ class Leg:
         ):
             yield from map(json.loads, iter(lambda: log.readline(LONGEST_ENTRY), b""))
 
-    def outages_before(self, later: "Leg", heartbeat: float) -> tuple[list[Span], bool]:
+    def outages_before(self, later: Leg, heartbeat: float) -> tuple[list[Span], bool]:
         """One for each known restart, and whether those are all. Only the first has a known start, the first missed
         heartbeat, and only if the restart is what ended this leg."""
         if all(self.state[sign] == later.state[sign] for sign in ("boot_id", "init_started")):

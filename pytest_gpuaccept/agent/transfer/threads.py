@@ -1,0 +1,117 @@
+"""Threads that start at one instant, and the record of how they spent their time."""
+
+from __future__ import annotations
+
+import resource
+import threading
+import time
+from typing import Any, Callable, Sequence
+
+from ..basics import Refusal
+
+FIRST_STEP = 0.01  # seconds between looks at the progress; it doubles as the run grows long
+MOST_POINTS = 1000
+PATIENCE_SECONDS = 30  # for requests in flight, once the group is called off
+
+
+class ThreadCounts:
+    """One thread's counts."""
+
+    def __init__(self) -> None:
+        self.moved = 0
+        self.own = 0.0  # seconds spent on making or checking data, when it had no request in flight
+        self.ended = 0.0
+
+
+class Clock:
+    """One timed phase. `start` gives the instant that the hosts of a total share."""
+
+    def __init__(self, start: Callable[[], float] = time.time) -> None:
+        instant = start()
+        self.began = time.monotonic()
+        self._late = time.time() - instant
+        self._usage = resource.getrusage(resource.RUSAGE_SELF)
+
+    def record(self, moved: int, ended: float | None = None) -> dict[str, Any]:
+        before, after = self._usage, resource.getrusage(resource.RUSAGE_SELF)
+        return {
+            "seconds": (ended or time.monotonic()) - self.began,
+            "bytes": moved,
+            "late": self._late,
+            "cpu_seconds": after.ru_utime + after.ru_stime - before.ru_utime - before.ru_stime,
+            "user_seconds": after.ru_utime - before.ru_utime,
+            "peak_memory": 1024 * after.ru_maxrss,
+            "device_read_bytes": 512 * (after.ru_inblock - before.ru_inblock),
+            "device_write_bytes": 512 * (after.ru_oublock - before.ru_oublock),
+        }
+
+
+class ThreadGroup:
+    clock: Clock
+
+    def __init__(self) -> None:
+        self.called_off = False
+        self._errors: list[BaseException] = []
+        self._go = threading.Event()
+
+    def run(
+        self, tasks: Sequence[Callable[[ThreadCounts], None]], start: Callable[[], float] = time.time
+    ) -> dict[str, Any]:
+        """A thread for each task, which must look at `called_off` between requests. Raises the first error."""
+        all_counts = [ThreadCounts() for _ in tasks]
+        threads = []
+        try:
+            for task, counts in zip(tasks, all_counts):
+                threads.append(self._started(task, counts))
+            self.clock = Clock(start)
+            self._go.set()
+            progress = self._watch(threads, all_counts)
+        finally:
+            self.called_off = True
+            self._go.set()
+            deadline = time.monotonic() + PATIENCE_SECONDS
+            for thread in threads:
+                thread.join(max(deadline - time.monotonic(), 0))
+        if self._errors:
+            raise self._errors[0]
+        record = self.clock.record(
+            sum(counts.moved for counts in all_counts), max(counts.ended for counts in all_counts)
+        )
+        worked = sum(counts.ended - self.clock.began for counts in all_counts)
+        record.update(
+            threads=len(all_counts), thread_seconds=worked, data_seconds=sum(counts.own for counts in all_counts)
+        )
+        record["progress"] = [point for point in progress if point[0] < record["seconds"]]
+        return record
+
+    def _started(self, task: Callable[[ThreadCounts], None], counts: ThreadCounts) -> threading.Thread:
+        def work() -> None:
+            self._go.wait()
+            try:
+                if not self.called_off:
+                    task(counts)
+            except BaseException as error:
+                self._errors.append(error)
+                self.called_off = True
+            counts.ended = time.monotonic()
+
+        thread = threading.Thread(target=work, daemon=True)
+        try:
+            thread.start()
+        except RuntimeError:
+            raise Refusal("this host allows too few threads; ask for fewer requests at once") from None
+        return thread
+
+    def _watch(self, threads: list[threading.Thread], all_counts: list[ThreadCounts]) -> list[tuple[float, int]]:
+        progress: list[tuple[float, int]] = []
+        step = FIRST_STEP
+        for thread in threads:
+            while thread.is_alive() and not self._errors:
+                thread.join(step)
+                if thread.is_alive():
+                    progress.append(
+                        (round(time.monotonic() - self.clock.began, 6), sum(counts.moved for counts in all_counts))
+                    )
+                if len(progress) > MOST_POINTS:
+                    progress, step = progress[1::2], 2 * step
+        return progress

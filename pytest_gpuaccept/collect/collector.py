@@ -1,0 +1,133 @@
+"""Collects one measurement's evidence from its hosts."""
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+from ..errors import Stopped, Unmeasurable
+from ..evidence.directory import EvidenceDir
+from ..evidence.round import Round
+from ..measures.base import Footprint, JobSpec
+from ..run.folder import RunFolder
+from ..run.plan import Measurement, Plan
+from .jobs import Answer, JobRequest, RemoteJob, RoundRequest
+from .running_jobs import RunningJobs
+from .sharing import queues
+from .together import StartingLine
+from .transport.fleet import Fleet
+
+
+class HostCollector:
+    """See `measures.base.Collector`."""
+
+    def __init__(
+        self,
+        plan: Plan,
+        measurement: Measurement,
+        hosts: list[str],
+        fleet: Fleet,
+        folder: RunFolder,
+        running: RunningJobs,
+        defers: bool = False,
+    ) -> None:
+        self.hosts = hosts
+        self.rounds = measurement.terms.rounds
+        self.total = measurement.clause.total
+        self.context = replace(plan.context(measurement.clause), hosts=measurement.hosts)
+        self._measurement, self._fleet, self._folder = measurement, fleet, folder
+        self._footprints = plan.footprints(measurement)
+        self._running, self._defers = running, defers
+        self._loads = self._footprints[0].loads
+        self._line = StartingLine(folder.evidence / measurement.id / "starts.json", len(hosts), fleet.stopping)
+
+    def on_each_host(self) -> None:
+        rivals = self.queues(self._footprints)
+        sharers = {host: len(group) if self.total else 1 for group in rivals for host in group}
+        turns = [[host] for host in self.hosts] if self.total else rivals
+
+        def one_after_another(queue: list[str]) -> None:
+            for host in queue:
+                self.guarded(partial(self._run_rounds, sharers=sharers[host]), host)
+
+        self._fleet.at_once(one_after_another, turns)
+
+    def _run_rounds(self, host: str, sharers: int) -> None:
+        measure, context = self._measurement.terms.measure, replace(self.context, host=host)
+        jobs = {planned.arm: planned.method for planned in self.rounds}
+        jobs = {arm: measure.job(method, context) for arm, method in jobs.items()}
+        rounds = [RoundRequest(each.name, each.arm, jobs[each.arm], each.method.setup) for each in self.rounds]
+        seconds = sum(each.seconds for each in self._footprints)
+        request = JobRequest(rounds, seconds, self._loads, self.total, self._defers, sharers)
+        self._run_job(
+            host, request, self.evidence_dir(host), lambda number, _: self._line.wait(self._fleet[host], number)
+        )
+
+    def _run_job(self, host: str, request: JobRequest, directory: EvidenceDir, answer: Answer) -> None:
+        RemoteJob(self._fleet[host], request, directory, self._running, self._fleet.stopping).run(answer)
+
+    def at_once(self, work: Callable[[str], None], hosts: Iterable[str]) -> None:
+        self._fleet.at_once(lambda host: self.guarded(work, host), hosts)
+
+    def run(
+        self,
+        host: str,
+        job: JobSpec,
+        name: str,
+        filed_under: str | None = None,
+        setup: str | None = None,
+        answer: Callable[[Any], Any] | None = None,
+    ) -> Round:
+        directory, connection = self.evidence_dir(filed_under or host), self._fleet[host]
+        starts = [planned.name for planned in self.rounds]
+
+        def reply(number: int, question: Any) -> Any:
+            if answer:
+                return answer(question)
+            return self._line.wait(connection, number + 1000 * starts.index(name))
+
+        together = self.total and answer is None and name in starts
+        request = JobRequest(
+            [RoundRequest(name, "main", job, setup)], self._footprints[0].seconds, self._loads, together, self._defers
+        )
+        self._run_job(host, request, directory, reply)
+        evidence = directory.round(name)
+        if evidence.record["status"] != "done":
+            self._line.leave()
+        return evidence
+
+    def stored(self, host: str, name: str) -> Round | None:
+        return self.evidence_dir(host).round(name) if self.evidence_dir(host).has([name]) else None
+
+    def store(self, host: str, name: str, facts: dict[str, Any], files: Mapping[str, bytes] | None = None) -> None:
+        if not self.evidence_dir(host).has([name]):
+            self.evidence_dir(host).put(name, {"kind": "controller", "facts": facts}, files)
+
+    def address(self, name: str) -> tuple[str, int | None]:
+        peer = self._fleet.inventory.peers.get(name)
+        return (peer.address, peer.port) if peer else (self._fleet[name].address, None)
+
+    def clock_offset(self, host: str) -> float:
+        return self._fleet[host].clock_offset()
+
+    def watched_for(self, host: str) -> float:
+        return self._fleet[host].watched_for
+
+    def evidence_dir(self, host: str) -> EvidenceDir:
+        return self._folder.evidence_dir(self._measurement.id, host)
+
+    def guarded(self, work: Callable[[str], None], host: str) -> bool:
+        """Whether it went well. What keeps a host from being measured becomes its error."""
+        try:
+            work(host)
+        except Unmeasurable as error:
+            if self._fleet.stopping.is_set():
+                raise Stopped from None
+            self.evidence_dir(host).note_trouble(str(error))
+            return False
+        finally:
+            self._line.leave()
+        return True
+
+    def queues(self, footprints: Sequence[Footprint]) -> list[list[str]]:
+        return queues(self._fleet, self.hosts, footprints)

@@ -1,0 +1,122 @@
+"""Sees one detached job through: start or rejoin it, answer it, fetch its evidence, or stop it."""
+
+import hashlib
+import threading
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+from ..agent.basics import SETUP_SECONDS
+from ..errors import HostError, Stopped, Unmeasurable
+from ..evidence.directory import Delivery, EvidenceDir
+from ..measures.base import JobSpec, Resource
+from .running_jobs import RunningJobs
+from .transport.connection import Connection
+from .transport.link import Refused
+
+POLL_SECONDS = 1.0
+OVERDUE_SECONDS = 900  # beyond the job's own deadline, which leaves time for its turn and its clean-up
+
+Answer = Callable[[int, Any], Any]  # to a job's question, given its number and its value
+
+
+@dataclass(frozen=True)
+class RoundRequest:
+    name: str
+    arm: str
+    job: JobSpec
+    setup: str | None = None
+
+
+@dataclass(frozen=True)
+class JobRequest:
+    """One or more rounds, run on the host one after another."""
+
+    rounds: list[RoundRequest]
+    expected_seconds: float = 0.0
+    loads: tuple[Resource, ...] = ()
+    together: bool = False
+    defers: bool = False
+    sharers: int = 1  # the hosts that write on this one's storage at the same time, itself included
+
+    @property
+    def limit(self) -> float:
+        return sum(each.job.limit + SETUP_SECONDS * bool(each.setup) for each in self.rounds)
+
+    def encoded(self) -> tuple[dict[str, Any], bytes]:
+        inputs = {name: data for each in self.rounds for name, data in each.job.inputs_for(each.arm).items()}
+        rounds = [each.job.plan(each.name, each.arm, each.setup, self.loads) for each in self.rounds]
+        sizes = [[name, len(data)] for name, data in inputs.items()]
+        start = {"rounds": rounds, "limit": self.limit, "loads": self.loads, "together": self.together, "inputs": sizes}
+        return {**start, "defers": self.defers, "sharers": self.sharers}, b"".join(inputs.values())
+
+
+class RemoteJob:
+    """The job is named after where its evidence goes, so a resumed run finds it again and starts nothing twice."""
+
+    def __init__(
+        self,
+        connection: Connection,
+        request: JobRequest,
+        directory: EvidenceDir,
+        running: RunningJobs,
+        stopping: threading.Event,
+    ) -> None:
+        self._connection, self._request, self._directory = connection, request, directory
+        self._running, self._stopping = running, stopping
+        self._names = [each.name for each in request.rounds]
+        self._job = hashlib.sha256("/".join((*directory.folder.parts[-2:], self._names[0])).encode()).hexdigest()[:20]
+        self._key = connection.name, self._job
+
+    def run(self, answer: Answer) -> None:
+        try:
+            if not self._directory.has(self._names):
+                self._fetch(answer)
+        except HostError, Refused:
+            raise  # the job may be going on
+        except Unmeasurable:
+            self._running.remove(*self._key)
+            raise
+        self._running.remove(*self._key)
+
+    def _fetch(self, answer: Answer) -> None:
+        request, delivery = self._request, Delivery(self._directory, self._names)
+        reply, watched = self._await_end(delivery, answer)
+        if reply.get("stopped") and not request.rounds[0].job.counts_if_stopped:
+            delivery.set_aside()
+            self._running.remove(*self._key)
+            self._connection.request({"op": "forget", "job": self._job})
+            if watched:
+                raise Stopped if self._stopping.is_set() else Unmeasurable("the job was stopped on the host")
+            return self._fetch(answer)  # it was stopped before this session
+        lost = "the host lost the job; it was probably restarted or replaced"
+        why_missing = lost if reply["state"] == "absent" else reply.get("error", "the job left no record")
+        # The host's copy is removed when the run ends, and a long job is worth a flush.
+        return delivery.store(why_missing, flushed=self._running.has(*self._key))
+
+    def _await_end(self, delivery: Delivery, answer: Answer) -> tuple[dict[str, Any], bool]:
+        """The last reply, and whether the job was seen running."""
+        request, began, watched = self._request, time.monotonic(), False
+        start, payload = request.encoded()
+        # One that the host has lost since it took it on is not quietly tried again.
+        message: dict[str, Any] = {} if self._running.has(*self._key) else {"start": start}
+        while True:
+            if self._stopping.is_set():
+                if "start" in message:
+                    raise Stopped
+                message = {"stop": True}
+            elapsed, starting = time.monotonic() - began, "start" in message
+            wait = 0 if starting and request.expected_seconds > POLL_SECONDS else POLL_SECONDS  # for an early ticket
+            header = {"op": "job", "job": self._job, "wait": wait, **message}
+            due_in = request.expected_seconds - elapsed
+            reply = self._connection.request(header, payload if starting else b"", delivery.receive, due_in)
+            if reply["state"] in ("absent", "ended"):
+                return reply, watched
+            self._running.add(*self._key)
+            watched, message = True, {}
+            if reply["state"] == "asking":
+                number, question = reply["question"]["number"], reply["question"]["value"]
+                message = {"answer": {"number": number, "value": answer(number, question)}}
+            elif elapsed > request.limit + OVERDUE_SECONDS:
+                raise Unmeasurable("the job hangs on the host, beyond its deadline; the storage may be stuck")

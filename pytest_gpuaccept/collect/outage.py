@@ -1,0 +1,149 @@
+"""One host through one event: trigger it once, prove that it happened, and find the host again."""
+
+import threading
+import time
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+from ..errors import HostError, Stopped, Unmeasurable, Unreachable
+from ..evidence.directory import EvidenceDir
+from ..measures.base import Arrival
+from .rebuilt import keep_rebuilt
+from .transport.connection import Rebuilt, lies_on_our_side
+from .transport.fleet import Fleet
+from .transport.known_hosts import WrongHostKey
+from .trigger import Failure, locate, missing_variables, trigger
+
+PROBE_SECONDS = 5.0
+RESUMED_PATIENCE = 30.0
+
+
+class Waiting(Exception):
+    """A person has yet to do their part."""
+
+
+class Outage:
+    def __init__(
+        self, fleet: Fleet, host: str, name: str, directory: EvidenceDir, out: Path, notices: list[str]
+    ) -> None:
+        self._fleet, self._connection, self._name, self._directory = fleet, fleet[host], name, directory
+        self._event = fleet.inventory.events[name]
+        self._out, self._notices = out, notices
+        self._failure: Failure | None = None
+        self._zero = 0.0  # the trigger, on the monotonic clock
+
+    @property
+    def begun(self) -> bool:
+        return self._directory.has(["before"])
+
+    @property
+    def obstacle(self) -> str:
+        """Why it cannot be triggered; known before anything is prepared."""
+        unset = [] if self.begun else missing_variables(self._event)
+        return f"the event {self._name} needs the environment variable {unset[0]}; set it" if unset else ""
+
+    def run(self, timeout: float) -> Arrival:
+        if self._directory.has(["after"]):
+            return Arrival(**self._directory.round("after").valid().facts["arrival"])
+        if self.begun:
+            self._zero = time.monotonic() - (time.time() - self._directory.round("before").record["started"])
+        else:
+            self._begin(timeout)
+        try:
+            arrival = self._find(self._directory.round("before").facts, timeout)
+        except Unmeasurable as error:
+            self._directory.put("after", {"status": "error", "error": str(error)})
+            raise
+        now = self._identity() if arrival.back else {}
+        self._directory.put("after", {"facts": {**now, "arrival": asdict(arrival)}})
+        return arrival
+
+    def _identity(self) -> dict[str, Any]:
+        hello = self._connection.hello
+        return {"boot_id": hello["boot_id"], "init_started": hello["init_started"], "key": self._connection.host_key}
+
+    def _begin(self, timeout: float) -> None:
+        self._connection.request({"op": "clock"})
+        # Recorded first, so that no resumed run can trigger it a second time.
+        self._directory.put("before", {"event": self._name, "facts": self._identity()})
+        if self._event.manual:
+            raise Waiting
+
+        def set_off() -> None:
+            host = self._connection.name
+            self._failure = trigger(self._event, host, self._fleet.inventory.folder, timeout)
+            if self._failure and self._failure.detail:
+                self._notices.append(f"the event {self._name} on {host} said: {self._failure.detail}")
+
+        self._zero = time.monotonic()
+        # A provider's command may wait until the host is back, so the probes cannot wait for it.
+        threading.Thread(target=set_off, daemon=True).start()
+
+    def _elapsed(self) -> float:
+        return time.monotonic() - self._zero
+
+    def _find(self, before: dict[str, Any], timeout: float) -> Arrival:
+        last_absent = 0.0
+        deadline = 0 if self._event.manual else max(timeout, self._elapsed() + min(timeout, RESUMED_PATIENCE))
+        while True:
+            began, failed_already = self._elapsed(), self._failure
+            obstacle = self._probe()
+            if not obstacle and self._has_restarted(before):
+                return self._arrived(before, last_absent)
+            if self._event.manual:
+                raise Waiting(str(obstacle or "it has not restarted yet"))
+            if not lies_on_our_side(obstacle):
+                last_absent = began
+            if self._elapsed() > deadline or (failed_already and not obstacle):
+                return self._given_up(obstacle, last_absent)
+            if self._fleet.stopping.wait(min(0.2 + began / 200, 5)):
+                raise Stopped
+
+    def _probe(self) -> HostError | None:
+        connection, event = self._connection, self._event
+        if event.locate:
+            destination = locate(event, connection.name, self._fleet.inventory.folder)
+            if destination is None:
+                return HostError("`locate` printed no address")
+            connection.rebuilt = Rebuilt(connection.rebuilt.key, destination)
+        try:
+            seconds = connection.host.entry.timeout
+            connection.reconnect(seconds if event.manual else min(seconds, PROBE_SECONDS), event.replaces_host)
+        except WrongHostKey as error:
+            remedy = "" if event.replaces_host else f"; if {self._name} brings a new key, give it `replaces_host: yes`"
+            connection.failure = WrongHostKey(f"{error}{remedy}")
+            if not event.manual:
+                raise connection.failure from None
+            return connection.failure
+        except HostError as error:
+            return error
+        return None
+
+    def _has_restarted(self, before: dict[str, Any]) -> bool:
+        now = self._identity()
+        if any(now[sign] and now[sign] != before[sign] for sign in ("boot_id", "init_started")):
+            return True
+        if now["key"] != before["key"]:
+            self._connection.close()  # a new key is trusted only with the new system that it belongs to
+        return False
+
+    def _arrived(self, before: dict[str, Any], last_absent: float) -> Arrival:
+        seen, connection = self._elapsed(), self._connection
+        if connection.host_key != before["key"] or connection.rebuilt.destination:
+            connection.rebuilt = Rebuilt(connection.host_key, connection.rebuilt.destination)
+            keep_rebuilt(self._out, connection.host, connection.rebuilt)
+        triggered = time.time() - self._elapsed() + connection.clock_offset()
+        return Arrival(True, last_absent, seen, triggered, timed=not self._event.manual)
+
+    def _given_up(self, obstacle: HostError | None, last_absent: float) -> Arrival:
+        """Only a host that went down on a good trigger, and stayed down, is the provider's failure."""
+        if obstacle:
+            self._connection.failure = HostError(f"the host did not come back from {self._name}: {obstacle}")
+        if self._failure:
+            raise Unmeasurable(f"the event {self._name} could not be triggered ({self._failure.summary})")
+        if not obstacle:
+            raise Unmeasurable(f"the event {self._name} left no trace: the host kept its boot id and its process 1")
+        if not isinstance(obstacle, Unreachable):
+            raise Unmeasurable(f"after the event {self._name}, {obstacle}")
+        return Arrival(False, last_absent, self._elapsed(), 0, timed=True)

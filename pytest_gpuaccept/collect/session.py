@@ -1,0 +1,209 @@
+"""One session of a run: what is measured when, on which hosts, and how it ends."""
+
+import contextlib
+import os
+import threading
+from collections import defaultdict
+from datetime import UTC, datetime
+from pathlib import Path
+
+from .. import __version__
+from ..errors import GpuacceptError, Unreachable
+from ..evidence.files import write_json, write_whole
+from ..hosts.inventory import Inventory
+from ..language.text import one_line
+from ..reasons import LEGACY
+from ..run.assessment import Assessment
+from ..run.folder import RunFolder
+from ..run.plan import NO_HOST, Case, Measurement, Plan
+from ..run.record import CaseResult, ContractRef, Results, RunRecord
+from .collector import HostCollector
+from .earlier import EarlierRuns
+from .lifecycle import Lifecycle
+from .rebuilt import rebuilt_hosts
+from .running_jobs import RunningJobs
+from .transport.fleet import Fleet, run_at_once
+
+RELEASE_SECONDS = 5
+
+
+def new_record(folder: RunFolder, plan: Plan, selected: list[Case], periodic: bool = False) -> RunRecord:
+    contract = plan.contract
+    return RunRecord(
+        id=folder.path.name,
+        version=__version__,
+        started=datetime.now(UTC).replace(microsecond=0),
+        contract=ContractRef(title=contract.title, file=Path(contract.file.name).name, sha256=contract.sha256),
+        previous=EarlierRuns(folder, plan).latest(),
+        periodic=periodic,
+        roster=plan.roster,
+        methods=contract.methods,
+        selected=None if len(selected) == len(plan.cases) else [case.key for case in selected],
+    )
+
+
+class Session:
+    def __init__(
+        self, folder: RunFolder, record: RunRecord, plan: Plan, inventory: Inventory, cases: list[Case], disrupt: bool
+    ) -> None:
+        self.folder, self.record, self.plan = folder, record, plan
+        self.assessment = Assessment(folder, record, plan)
+        self.pending: dict[Measurement, dict[str, None]] = defaultdict(dict)  # the hosts of each, in order
+        for case in cases:
+            self.pending[case.measurement].update(dict.fromkeys(case.hosts))
+        self._disrupt = disrupt
+        self.notices: list[str] = []
+        self._fleet = Fleet(inventory, record.id, rebuilt_hosts(folder.path.parent, inventory))
+        self._lifecycle = Lifecycle(self._fleet, folder, self.notices)
+        self._earlier = EarlierRuns(folder, plan)
+        self._running, self._resumed = RunningJobs(folder), folder.contract.exists()
+        self._judged: dict[str, CaseResult] = {}
+        self._stopped_hosts: dict[str | None, dict[str, str]] = {}
+        self._has_loose_ends = self._measuring = self._begun = False
+        self._releasing: threading.Thread | None = None
+
+    def _begin(self) -> None:
+        self._begun = True
+        write_whole(self.folder.contract, self.plan.contract.file.content)
+        self.record.ended, self.record.withheld = None, {}
+        self.record.hosts_file = os.path.relpath(self._fleet.inventory.path, self.folder.path)
+        self.folder.write(self.record)
+        self._fleet.log_in_ahead({host for hosts in self.pending.values() for host in hosts} - {NO_HOST})
+
+    def result_of(self, case: Case) -> CaseResult:
+        """A clause's first case measures it, on all its selected hosts."""
+        if not self._begun:
+            self._begin()
+        if case.measurement in self.pending:
+            self._measuring = True
+            self._measure(case.measurement)
+            self._measuring = False
+            del self.pending[case.measurement]
+        self._borrow_for(case)
+        result = self._judged[case.key] = self.assessment.result(case)
+        return result
+
+    def end(self, stop_hosts: bool) -> Results:
+        """Writes the results whatever has happened. Meanwhile the hosts stop and clean up, which `close` waits for."""
+        self._fleet.stopping.set()
+        unreached = any(self.assessment.is_selected(case) and case.key not in self._judged for case in self.plan.cases)
+        stranded = any(self._fleet[host].failure for host in self._running.hosts)
+        self.record.finished = not (unreached or self._has_loose_ends or self._lifecycle.waiting or stranded)
+        if self.record.finished:
+            self._running.clear()
+        self._releasing = threading.Thread(target=self._release_hosts, args=(stop_hosts,), daemon=True)
+        self._releasing.start()
+        for toolbox in self._fleet.toolboxes.values():
+            write_json(self.folder.evidence / f"tools-{toolbox.sha256[:16]}.json", toolbox.files)
+        self.record.ended = datetime.now(UTC).replace(microsecond=0)
+        results = self.assessment.results()
+        self.folder.write(results)
+        return results
+
+    def close(self) -> None:
+        if self._releasing:
+            with contextlib.suppress(KeyboardInterrupt):
+                self._releasing.join()
+        self._fleet.close()
+
+    def _measure(self, measurement: Measurement) -> None:
+        if measurement.event:
+            self._go_through_event(measurement)
+        hosts = self._hosts_for(measurement)
+        if measurement.event:
+            for host in hosts if measurement.clause.keys.after else ():
+                if failure := self._lifecycle.failure(measurement, host):
+                    self.folder.evidence_dir(measurement.id, host).note_trouble(failure)
+            back = [host for host in hosts if self._lifecycle.failure(measurement, host) == ""]
+            whole = len(back) == len(hosts) or not measurement.clause.total
+            hosts = back if measurement.clause.keys.after and whole else []
+        if hosts:
+            measurement.terms.measure.collect(self._collector(measurement, hosts))
+        # A host that was lost may still hold a job's evidence.
+        connections = self._fleet.connections.values()
+        self._has_loose_ends |= any(
+            isinstance(each.failure, Unreachable) if each.hello else self._resumed and each.failure
+            for each in connections
+        )
+
+    def _collector(self, measurement: Measurement, hosts: list[str]) -> HostCollector:
+        return HostCollector(
+            self.plan, measurement, hosts, self._fleet, self.folder, self._running, self.record.periodic
+        )
+
+    def _go_through_event(self, first: Measurement) -> None:
+        same = (first.event, first.clause.keys.gate)
+        collectors = {}
+        for each in (each for each in self.pending if (each.event, each.clause.keys.gate) == same):
+            if hosts := [host for host in self._hosts_for(each) if self._lifecycle.failure(each, host) is None]:
+                collectors[each] = self._collector(each, hosts)
+        if collectors:
+            self._lifecycle.go_through(collectors)
+
+    def _hosts_for(self, measurement: Measurement) -> list[str]:
+        """Those that have no evidence yet and may be measured. Why the others sit out goes on record."""
+        names = [planned.name for planned in measurement.terms.rounds]
+        hosts = [
+            host for host in self.pending[measurement] if not self.folder.evidence_dir(measurement.id, host).has(names)
+        ]
+        gate, disruption = measurement.clause.keys.gate, "" if self._disrupt else self.plan.disruption(measurement)
+        if gate not in self._stopped_hosts:
+            self._stopped_hosts[gate] = {} if self.record.periodic else self._stop_losses(gate)
+        own_disruption = measurement.clause.keys.after and any(
+            each.disruption for each in self.plan.footprints(measurement)
+        )
+        withheld = {}
+        for host in hosts:
+            # To finish an event that has been triggered disrupts nothing more.
+            finishing = measurement.event and not own_disruption and self._lifecycle.has_begun(measurement, host)
+            needs_leave = f"it needs --contract-disrupt: {disruption}" if disruption and not finishing else ""
+            if why := self._stopped_hosts[gate].get(host) or self._lifecycle.waiting.get(host) or needs_leave:
+                withheld[host] = LEGACY(why).as_explanation()
+        if withheld:
+            self.record.withheld[measurement.id] = withheld
+        return [] if withheld and measurement.clause.total else [host for host in hosts if host not in withheld]
+
+    def _stop_losses(self, gate: str | None) -> dict[str, str]:
+        """The hosts that failed an earlier gate, in this run or when that gate last ran."""
+        gates = [each.id for each in self.plan.contract.gates]
+        earlier = {each.id for each in self.plan.contract.gates[: gates.index(gate) if gate else 0] if each.stop_loss}
+        cases = [
+            case for case in self.plan.cases if case.clause.keys.gate in earlier and case.terms.force == "guaranteed"
+        ]
+        ran = {key: result.verdict for key, result in self._judged.items() if result.verdict in ("pass", "fail")}
+        failed, damaged = self._earlier.failed({case.key for case in cases} - set(ran))
+        notes = (f"{each} is damaged, so a gate that it failed stops nobody" for each in damaged)
+        self.notices += [note for note in notes if note not in self.notices]
+        return {
+            host: f"stopped at gate {case.clause.keys.gate}: clause {case.clause.id} failed"
+            for case in reversed(cases)
+            if ran.get(case.key) == "fail" or case.key in failed
+            for host in case.hosts
+        }
+
+    def _borrow_for(self, case: Case) -> None:
+        terms = case.terms
+        for clause_id in filter(None, (case.clause.baseline_clause, *terms.measure.sources(terms.method))):
+            with contextlib.suppress(GpuacceptError):  # the assessment will say that there is none
+                source, subject = self.plan.source(terms, case.host, clause_id)
+                measurement = self.plan.measurement_of[source]
+                self._earlier.borrow(source, measurement.hosts if measurement.clause.total else [subject])
+
+    def _release_hosts(self, stop_hosts: bool) -> None:
+        """A host that may hold evidence which has not been fetched keeps it."""
+        holding = self._running.hosts
+        any_may_hold = not self.record.finished and (
+            self._resumed or self._has_loose_ends or (self._measuring and not stop_hosts)
+        )
+
+        def release(name: str) -> None:
+            keeps = any_may_hold or name in holding
+            if keeps and not stop_hosts:
+                return
+            with contextlib.suppress(GpuacceptError):
+                request = {"op": "stop" if keeps else "release", "wait": RELEASE_SECONDS}
+                for folder in self._fleet[name].attempt(request)["left"]:
+                    self.notices.append(f"{name}: {one_line(str(folder))} is left; the next run tries to remove it")
+
+        reached = [name for name, each in self._fleet.connections.items() if each.hello and not each.failure]
+        run_at_once(release, reached, self._fleet.stopping, patience=RELEASE_SECONDS + 1)

@@ -1,0 +1,109 @@
+"""Where one host's evidence for one measurement is kept: `evidence/<measurement>/<host>/<round>/`."""
+
+import itertools
+import os
+import re
+import shutil
+import time
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import Any
+
+from ..agent.basics import utc
+from ..errors import Unmeasurable
+from .files import UNFINISHED, read_json, write_json, write_whole
+from .round import RECORD, Round
+
+LARGEST_DELIVERY = 1 << 30
+MOST_FILES = 10_000
+_FILE_NAME = re.compile(r"\w[\w.+=-]{0,150}", re.ASCII)
+
+
+class EvidenceDir:
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+
+    def has(self, names: Iterable[str]) -> bool:
+        return all(os.path.exists(f"{self.folder}/{name}/{RECORD}") for name in names)
+
+    def round(self, name: str) -> Round:
+        return Round.at(self.folder / name)
+
+    def put(self, name: str, record: dict[str, Any], files: Mapping[str, bytes] | None = None) -> None:
+        """A round that the controller itself witnessed. Its record is written last, and makes it count."""
+        for file, content in (files or {}).items():
+            write_whole(self.folder / name / file, content)
+        now = time.time()
+        write_json(self.folder / name / RECORD, {"status": "done", "started": now, "utc": utc(now), **record})
+
+    @property
+    def trouble(self) -> str:
+        """Why the latest try brought no evidence at all. A resumed run tries again."""
+        tries = read_json(self.folder / "trouble.json", [])
+        return str(tries[-1]["error"]) if tries else ""
+
+    def note_trouble(self, error: str) -> None:
+        path = self.folder / "trouble.json"
+        write_json(path, [*read_json(path, []), {"utc": utc(time.time()), "error": error}])
+
+
+class Delivery:
+    """Files arriving from a host. They reach the directory only once all have come."""
+
+    def __init__(self, directory: EvidenceDir, rounds: list[str]) -> None:
+        self._directory = directory
+        self._rounds = rounds
+        self._start_again()
+
+    def receive(self, name: str, piece: bytes) -> None:
+        """An empty name means that the link dropped, and the files will come again."""
+        if not name:
+            self._start_again()
+            return
+        round_name, _, file = name.partition("/")
+        self._size += len(piece)
+        self._names.add(name)
+        if round_name not in self._rounds or not _FILE_NAME.fullmatch(file):
+            raise Unmeasurable("the host sent a file that no job writes")
+        if self._size > LARGEST_DELIVERY or len(self._names) > MOST_FILES:
+            raise Unmeasurable(f"the host sent more evidence than the limit of {LARGEST_DELIVERY >> 30} GiB")
+        with open(f"{self._dock(round_name)}/{file}", "ab") as stored:
+            stored.write(piece)
+
+    def store(self, why_missing: str, flushed: bool = False) -> None:
+        for name in self._rounds:
+            if self._directory.has([name]):
+                continue
+            dock = self._dock(name)
+            if f"{name}/{RECORD}" not in self._names:
+                self._directory.put(name + UNFINISHED, {"status": "error", "error": why_missing})
+            for file in os.listdir(dock) if flushed else ():
+                with open(f"{dock}/{file}", "rb") as stored:
+                    os.fsync(stored.fileno())
+            os.rename(dock, f"{self._directory.folder}/{name}")
+
+    def set_aside(self) -> None:
+        """An attempt that was stopped stays in the evidence, but is not judged."""
+        if self._docks:
+            places = (self._directory.folder / f"stopped-{number}" for number in itertools.count(1))
+            place = next(place for place in places if not place.exists())
+            place.mkdir()
+            for name, dock in self._docks.items():
+                os.rename(dock, place / name)
+        self._start_again()
+
+    def _start_again(self) -> None:
+        self._size = 0
+        self._names: set[str] = set()
+        self._docks: dict[str, str] = {}
+
+    def _dock(self, round_name: str) -> str:
+        """The folder where a round's files gather; emptied of any earlier delivery's."""
+        if round_name not in self._docks:
+            dock = self._docks[round_name] = f"{self._directory.folder}/{round_name}{UNFINISHED}"
+            try:
+                os.makedirs(dock)
+            except FileExistsError:
+                shutil.rmtree(dock)
+                os.mkdir(dock)
+        return self._docks[round_name]

@@ -1,0 +1,1 @@
+"""What the GPU measures share."""

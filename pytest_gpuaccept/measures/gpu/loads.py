@@ -1,0 +1,68 @@
+"""Reads what `agent/programs/gpu_load.py` printed for each GPU."""
+
+import json
+from dataclasses import dataclass, replace
+from typing import Any
+
+from ...errors import Unmeasurable
+from ...evidence.round import Round
+from ...verdict.reading import Part, Reading, Unknown
+from ..method import TimedMethod
+from .survey import Survey
+lazy from ...verdict.series import Series, rate_readings
+
+# The largest relative error of a sound product. That of fp32 is too small for tf32 to meet.
+LARGEST_ERROR = {"fp64": 1e-10, "fp32": 5e-5, "tf32": 5e-3, "fp16": 1e-2, "bf16": 3e-2, "fp8": 5e-2}
+LEAST_WORKING = 0.98
+MOST_SENDING = 0.8
+
+
+@dataclass(frozen=True)
+class Load:
+    name: str
+    near: bool  # the host's memory was on the GPU's own socket
+    note: str
+    phases: dict[str, dict[str, Any]]
+
+    @classmethod
+    def of(cls, evidence: Round, index: int, survey: Survey) -> Load:
+        lines = evidence.output(f"load-{index}").splitlines()
+        device, *phases = (json.loads(line) for line in lines if line.startswith(('{"device"', '{"phase"')))
+        gpu = next((gpu for gpu in survey.gpus if gpu.address and gpu.address == device["address"]), None)
+        if not gpu and survey.tool == "nvidia-smi" and evidence.facts["gpus"] == len(survey.gpus):
+            gpu = survey.gpus[index]
+        name = gpu.name if gpu and evidence.facts["gpus"] <= len(survey.gpus) else f"PyTorch's GPU {index}"
+        note = f"it is partitioned ({gpu.partition}), and one part was measured" if gpu and gpu.partition else ""
+        return cls(name, device["near"], note, {phase["phase"]: phase for phase in phases})
+
+    def rates(self, phase: str, windows: TimedMethod, metric: str) -> dict[str, Reading]:
+        record = self.phases[phase]
+        times, counts = zip(*record["log"], strict=True)
+        if times[-1] < 0.98 * windows.duration:
+            raise Unmeasurable(f"the load on {self.name} was cut short")
+        steps = [later - earlier for earlier, later in zip((0, *counts), counts, strict=False)]
+        rates = rate_readings(Series.of(times, steps).scaled(record["amount"]), windows, metric)
+        why = ""
+        if record["working"] < LEAST_WORKING or record["sending"] > MOST_SENDING:
+            why = "the host's CPUs did not keep the GPU busy; free one for each GPU, or use a larger size"
+        elif phase in ("to_gpu", "from_gpu") and not self.near:
+            why = "the host's memory may have been on the far socket; a PyTorch that gives PCI addresses settles it"
+        return {
+            name: replace(rate.may_be_higher(why) if why else rate, subject=self.name, note=self.note)
+            for name, rate in rates.items()
+        }
+
+    def flops(self, windows: TimedMethod, precision: str) -> dict[str, Part]:
+        rates, error = self.rates("matrix", windows, "flops"), self.phases["matrix"]["error"]
+        if precision == "tf32" and error <= LARGEST_ERROR["fp32"]:
+            return dict.fromkeys(rates, Unknown("PyTorch worked in full fp32; it may have no tf32 here", self.name))
+        if error <= LARGEST_ERROR[precision]:
+            return dict(rates)
+        why = f"its products are off by {error:.2g} of their size, which is too much for {precision}"
+        return dict.fromkeys(rates, Unknown(f"{why}, so its speed does not count", self.name))
+
+    def host_copy(self, windows: TimedMethod) -> list[Part]:
+        return [
+            replace(self.rates(phase, windows, "rate")["rate"], subject=f"{self.name}, {words}")
+            for phase, words in (("to_gpu", "from the host"), ("from_gpu", "to the host"))
+        ]

@@ -1,0 +1,145 @@
+"""A timed save or load as the agent recorded it, and what may have biased it."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+lazy import numpy as np
+
+from ...errors import Unmeasurable
+from ...language.metrics import Metric
+from ...language.units import SIZE, TEXT, show
+from ...verdict.intervals import mean_of
+from ...verdict.reading import Curve, Label, Reading
+from .caches import SMALLEST_DEVICE_SHARE, counts_requests, why_cached
+from .volumes import hidden_cache, root_disk_note
+lazy from ...verdict.series import BATCHES
+
+Record = dict[str, Any]
+CPU_BOUND = 0.9
+INTERPRETER_BOUND = 0.5  # the share of the time for which one thread holds Python's lock
+MOST_CACHED = 0.01
+CURVE_POINTS = 60
+DATA = Metric(
+    "data", TEXT, "Whether every byte came back as it was written.", choices=("kept", "corrupted"), adds_up=True
+)
+
+
+@dataclass(frozen=True)
+class Transfer:
+    record: Record
+    too_fast: str  # why it may have taken less time than the storage needs
+    too_slow: str
+    note: str
+
+    @classmethod
+    def saved(cls, facts: Record) -> Transfer:
+        record = facts["save"]
+        # No cache may hold what has been flushed, and the tenant's own command may write through another process.
+        reached = record["device_write_bytes"] if "threads" in record else record["bytes"]
+        return cls._of(facts, record, why_cached(facts, reached, record["bytes"], math.inf))
+
+    @classmethod
+    def loaded(cls, facts: Record) -> Transfer:
+        return cls._of(facts, facts["load"], _why_warm(facts, facts["load"]))
+
+    @classmethod
+    def _of(cls, facts: Record, record: Record, too_fast: str) -> Transfer:
+        if not record["seconds"] > 0:
+            raise Unmeasurable("the host's clock gave no time")
+        note = root_disk_note(facts["mount"]) if "mount" in facts else ""
+        return cls(record, too_fast, why_held_back(record, facts["cpus"]), note)
+
+    @property
+    def seconds(self) -> float:
+        return float(self.record["seconds"])
+
+    @property
+    def shortest(self) -> float:
+        """What it could have taken, had making and checking the data, or asking a service, taken no time."""
+        if "not_ready" in self.record:
+            return float(self.record["not_ready"])
+        return float(self.seconds * (1 - self.record.get("data_seconds", 0) / self.record.get("thread_seconds", 1)))
+
+
+def why_held_back(record: Record, cpus: float) -> str:
+    """Why the agent, and not the storage, may have set the pace."""
+    if "threads" not in record:
+        return ""
+    seconds = record["busy_seconds" if "busy_seconds" in record else "seconds"]
+    if record["cpu_seconds"] >= CPU_BOUND * seconds * min(cpus, record["threads"]):
+        remedy = "use more requests at once" if record["threads"] < cpus else "measure from a host with more"
+        return f"the test itself ran out of CPU; {remedy}"
+    slow_cipher = record.get("cipher", "").startswith("shake")
+    if record["user_seconds"] - (0 if slow_cipher else record["data_seconds"]) >= INTERPRETER_BOUND * seconds:
+        return "the test itself set the pace; " + (
+            "install OpenSSL on the host" if slow_cipher else "use larger blocks"
+        )
+    return ""
+
+
+def _why_warm(facts: Record, record: Record) -> str:
+    if "mount" not in facts:
+        return "the weights may have been in the host's memory; name them under `path`, so that they are made cold"
+    size, share, service = record["bytes"], record.get("cached_share", 0.0), "not_ready" in record
+    if share is None and (service or not counts_requests(facts)):
+        return "this filesystem cannot show that the files had left the page cache"
+    if share and share > MOST_CACHED:
+        return f"{share:.0%} of the data stayed in the page cache; stop the process that has those files mapped"
+    if service:  # it may run anywhere on the host, so its reads are not counted
+        return hidden_cache(facts["mount"], size, facts["memory"])
+    reached = record["device_read_bytes"]
+    if counts_requests(facts) and reached < SMALLEST_DEVICE_SHARE * size:
+        cause = "a cache answered, or the files have holes" if "threads" in record else "`load` must read all of it"
+        return f"only {reached / size:.0%} of the data came from a device; {cause}"
+    return hidden_cache(facts["mount"], size, facts["memory"])
+
+
+def time_and_rate(transfers: Sequence[Transfer], repeats: int) -> tuple[Reading, Reading]:
+    """Of one host, or of several that started together: all their bytes, from the first start to the last end."""
+    starts = [each.record["late"] if len(transfers) > 1 else 0.0 for each in transfers]
+    size = sum(each.record["bytes"] for each in transfers)
+    seconds = max(start + each.seconds for start, each in zip(starts, transfers, strict=True)) - min(starts)
+    # Had a late host started on time, the whole might have been shorter by as much.
+    time = Reading(seconds, max(each.shortest for each in transfers), seconds, one_sided=True)
+    if "not_ready" not in transfers[0].record and time.low < 0.98 * seconds:
+        time = replace(time, doubt="some of the time was the test's own; more requests at once would hide it")
+    curve = None
+    if "progress" in transfers[0].record:
+        curve, batches = _rates(transfers, starts, seconds)
+        if repeats == 1:
+            time = _as_uncertain_as(time, mean_of(batches))
+    elif repeats == 1:
+        time = replace(mean_of([seconds]), value=seconds)
+    for each in transfers:
+        time = time.may_be_higher(each.too_fast) if each.too_fast else time
+        time = (time.may_be_lower(each.too_slow) if each.too_slow else time).noting(each.note)
+    low, high = (
+        (-math.inf if time.high == math.inf else size / time.high),
+        (size / time.low if time.low > 0 else math.inf),
+    )
+    rate = replace(time, value=size / seconds, low=low, high=high, over_time=curve)
+    return (time.noting(f"for {show(size, SIZE)}") if size else time), rate
+
+
+def _as_uncertain_as(time: Reading, rate: Reading) -> Reading:
+    low = time.low * rate.value / rate.high
+    high = time.high * rate.value / rate.low if rate.low > 0 else math.inf
+    return replace(time, low=low, high=high, doubt="the rate varied within the one repeat; set `repeats` to 3 or more")
+
+
+def _rates(transfers: Sequence[Transfer], starts: Sequence[float], seconds: float) -> tuple[Curve, list[float]]:
+    """For a chart, and in batches."""
+    times = np.linspace(0, seconds, CURVE_POINTS + 1)
+    totals = np.zeros(len(times))
+    for start, each in zip(starts, transfers, strict=True):
+        points = np.array([(0, 0), *each.record["progress"], (each.seconds, each.record["bytes"])], dtype=float)
+        totals += np.interp(times - start + min(starts), points[:, 0], points[:, 1])
+    rates = np.diff(totals) / np.diff(times)
+    curve = Curve(tuple(((times[1:] + times[:-1]) / 2).tolist()), tuple(rates.tolist()))
+    return curve, rates.reshape(BATCHES, -1).mean(axis=1).tolist()
+
+
+def data_label(faults: Sequence[str], cached: str, subject: str = "") -> Label:
+    return Label("corrupted", subject=subject, note=faults[0]) if faults else Label("kept", cached, subject)

@@ -1,1 +1,0 @@
-"""The parts of `checkpoint`, `model_load` and `kv_replay`."""
