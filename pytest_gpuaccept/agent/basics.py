@@ -17,7 +17,24 @@ PROBE_PATIENCE = 1.0  # seconds after which a round trip is lost
 DEFERRED = "deferred: "  # begins the error of a round that gave way to the tenant
 STAGES = "pipeline statuses:"  # begins the last line that a failed pipeline prints
 NO_MATCH = 213  # given to a tenant's `grep` that finds nothing; neither a signal nor a usual status
+MOST_FRAMES = 50
 _compact = json.JSONEncoder(separators=(",", ":")).encode
+
+
+class Failure(BaseException):
+    """Why something failed: a code and named values, from which `str.format` makes the sentence.
+
+    A code has one wording. A value is a name, a number, a tool's own words or another failure; never a phrase of ours.
+    """
+
+    def __init__(self, code: str, wording: str, /, **values: Any) -> None:
+        super().__init__(wording.format(**values))
+        self.code = code
+        stored = {name: value.why if isinstance(value, Failure) else value for name, value in values.items()}
+        self.why: dict[str, Any] = {"code": code, "values": stored}
+
+    def as_record(self, key: str = "error") -> dict[str, Any]:
+        return {key: str(self), "why": self.why}
 
 
 class Refusal(Exception):
@@ -75,11 +92,28 @@ def read_lines(path: str) -> list[Any]:
 
 
 def how_it_ended(name: str, status: int | None, stdout: str, stderr: str) -> str:
-    """Of a program that failed, with its last words."""
-    ending = f"was killed by signal {-status}" if status and status < 0 else f"ended with status {status}"
+    return str(program_failure(name, status, stdout, stderr))
+
+
+def program_failure(name: str, status: int | None, stdout: str, stderr: str) -> Failure:
+    """How a program failed, with its last words."""
+    if status and status < 0:
+        ending = Failure("program_killed", "{name} was killed by signal {signal}", name=name, signal=-status)
+    else:
+        ending = Failure("program_failed", "{name} ended with status {status}", name=name, status=status)
     said = stderr.strip() or stdout.strip()
     tail = said if len(said) <= 300 else said[-300:].partition("\n")[2] or said[-300:]
-    return f"{name} {ending}" + (f": {tail}" if tail else "")
+    return Failure("program_last_words", "{ending}: {said}", ending=ending, said=tail) if tail else ending
+
+
+def frames_of(error: BaseException) -> list[str]:
+    """Its traceback, innermost last. It names modules, since paths differ between machines."""
+    frames, entry = [], error.__traceback__
+    while entry:
+        frame = entry.tb_frame
+        frames.append(f"{frame.f_globals.get('__name__')}:{entry.tb_lineno} in {frame.f_code.co_name}")
+        entry = entry.tb_next
+    return frames[-MOST_FRAMES:]
 
 
 def utc(seconds: float) -> str:

@@ -11,7 +11,9 @@ from typing import Any
 
 from ..agent.basics import utc
 from ..errors import Unmeasurable
+from ..reasons import LEGACY, Reason
 from .files import UNFINISHED, read_json, write_json, write_whole
+from .record import as_failure, reason_in
 from .round import RECORD, Round
 
 LARGEST_DELIVERY = 1 << 30
@@ -36,15 +38,18 @@ class EvidenceDir:
         now = time.time()
         write_json(self.folder / name / RECORD, {"status": "done", "started": now, "utc": utc(now), **record})
 
+    def put_failure(self, name: str, why: Reason) -> None:
+        self.put(name, {"status": "error", **as_failure(LEGACY(why))})
+
     @property
-    def trouble(self) -> str:
+    def trouble(self) -> Reason | None:
         """Why the latest try brought no evidence at all. A resumed run tries again."""
         tries = read_json(self.folder / "trouble.json", [])
-        return str(tries[-1]["error"]) if tries else ""
+        return reason_in(tries[-1]) if tries else None
 
-    def note_trouble(self, error: str) -> None:
+    def note_trouble(self, why: Reason) -> None:
         path = self.folder / "trouble.json"
-        write_json(path, [*read_json(path, []), {"utc": utc(time.time()), "error": error}])
+        write_json(path, [*read_json(path, []), {"utc": utc(time.time()), **as_failure(LEGACY(why))}])
 
 
 class Delivery:
@@ -64,19 +69,20 @@ class Delivery:
         self._size += len(piece)
         self._names.add(name)
         if round_name not in self._rounds or not _FILE_NAME.fullmatch(file):
-            raise Unmeasurable("the host sent a file that no job writes")
+            raise Unmeasurable("unexpected_file", t"the host sent a file that no job writes")
         if self._size > LARGEST_DELIVERY or len(self._names) > MOST_FILES:
-            raise Unmeasurable(f"the host sent more evidence than the limit of {LARGEST_DELIVERY >> 30} GiB")
+            limit = LARGEST_DELIVERY >> 30
+            raise Unmeasurable("too_much_evidence", t"the host sent more evidence than the limit of {limit} GiB")
         with open(f"{self._dock(round_name)}/{file}", "ab") as stored:
             stored.write(piece)
 
-    def store(self, why_missing: str, flushed: bool = False) -> None:
+    def store(self, why_missing: Reason, flushed: bool = False) -> None:
         for name in self._rounds:
             if self._directory.has([name]):
                 continue
             dock = self._dock(name)
             if f"{name}/{RECORD}" not in self._names:
-                self._directory.put(name + UNFINISHED, {"status": "error", "error": why_missing})
+                self._directory.put_failure(name + UNFINISHED, why_missing)
             for file in os.listdir(dock) if flushed else ():
                 with open(f"{dock}/{file}", "rb") as stored:
                     os.fsync(stored.fileno())

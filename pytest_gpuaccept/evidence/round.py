@@ -7,11 +7,15 @@ from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any
 
-from ..agent.basics import how_it_ended
 from ..errors import Unmeasurable
-from ..language.text import one_line
+from ..reasons import Reason
+from .record import JobRecord, Mount, Step, how_it_ended, is_record, reason_in
 
 RECORD = "job.json"
+
+
+def _damaged(file: str) -> Unmeasurable:
+    return Unmeasurable("evidence_damaged", t"the evidence file {file} is missing or damaged")
 
 
 class Round:
@@ -19,7 +23,10 @@ class Round:
         self._names = sorted(names)
         self._load = load
         self.folder = folder
-        self.record: dict[str, Any] = self.json(RECORD)
+        record = self.json(RECORD)
+        if not is_record(record) or (folder and not {"status", "started"} <= record.keys()):
+            raise _damaged(RECORD)
+        self.record: JobRecord = record
 
     @classmethod
     def at(cls, folder: Path) -> Round:
@@ -35,18 +42,28 @@ class Round:
 
     @property
     def facts(self) -> dict[str, Any]:
-        facts: dict[str, Any] = self.record.get("facts", {})
-        return facts
+        return self.record.get("facts", {})
 
     @property
-    def steps(self) -> dict[str, dict[str, Any]]:
-        """Each program that ran, by name: its `argv`, `exit`, `started`, `seconds` and resource use."""
+    def mount(self) -> Mount:
+        """The volume that the job worked on."""
+        mount: Mount = self.facts["mount"]
+        return mount
+
+    @property
+    def failure(self) -> Reason | None:
+        """Why the job did not run to its end; None if it did."""
+        return None if self.record.get("status") == "done" else reason_in(self.record)
+
+    @property
+    def steps(self) -> dict[str, Step]:
+        """Each program that ran, by name."""
         return {step["name"]: step for step in self.record.get("steps", [])}
 
     def valid(self) -> Round:
         """Itself, if the job ran to its end."""
-        if self.record["status"] != "done":
-            raise Unmeasurable(one_line(self.record.get("error", "the job did not finish"), 600))
+        if why := self.failure:
+            raise Unmeasurable.because(why)
         return self
 
     def names(self, pattern: str = "*") -> list[str]:
@@ -62,21 +79,21 @@ class Round:
     def json(self, name: str) -> Any:
         try:
             return json.loads(self.content(name))
-        except ValueError:
-            raise Unmeasurable(f"the evidence file {name} is missing or damaged") from None
+        except ValueError, RecursionError:
+            raise _damaged(name) from None
 
     def output(self, step: str) -> str:
         """What a step printed, if it ended with status 0."""
         if step not in self.steps:
-            raise Unmeasurable(f"{step} did not run")
+            raise Unmeasurable("step_not_run", t"{step} did not run")
         if (status := self.steps[step].get("exit")) != 0:
             ending = how_it_ended(step, status, self.text(f"{step}.stdout"), self.text(f"{step}.stderr"))
-            raise Unmeasurable(one_line(ending, 400))
+            raise Unmeasurable.because(ending)
         return self.text(f"{step}.stdout")
 
     def beside(self, suffix: str) -> Round:
         """The evidence of a job that served this round, filed as `<round>.<suffix>`."""
         folder = self.folder and self.folder.with_name(f"{self.folder.name}.{suffix}")
         if not folder or not (folder / RECORD).exists():
-            raise Unmeasurable(f"the evidence of the {suffix} is missing")
+            raise Unmeasurable("side_evidence_missing", t"the evidence of the {suffix} is missing")
         return Round.at(folder)

@@ -3,9 +3,12 @@
 import contextlib
 from collections.abc import Iterator, Mapping, Sequence
 
+from ..agent.basics import frames_of
 from ..errors import Unmeasurable
+from ..evidence.record import on_host
 from ..evidence.round import Round
 from ..language.text import one_line
+from ..reasons import LEGACY, Reason
 from ..verdict.intervals import over_repeats
 from ..verdict.reading import Findings
 from .base import Context, Terms
@@ -31,12 +34,12 @@ def read_arm(terms: Terms, arm: str, evidence: Evidence, context: Context, total
 def comparable(terms: Terms, main: Findings, baseline: Findings) -> Findings:
     """The baseline's findings, unless it carried another load."""
     if baseline and (why := terms.measure.unlike(main, baseline)):
-        raise Unmeasurable(why)
+        raise Unmeasurable.because(LEGACY(why))
     return terms.measure.as_baseline(baseline)
 
 
 def identity_of(terms: Terms, arm: str, rounds: Sequence[Round]) -> dict[str, str]:
-    """Empty where the arm's first round failed."""
+    """What the arm measured, as its first round names it; empty if that round failed."""
     first = next((each for plan, each in zip(terms.rounds, rounds, strict=True) if plan.arm == arm), None)
     with contextlib.suppress(Unmeasurable), _misreading_is_an_error():
         if first:
@@ -48,13 +51,14 @@ def valid_rounds(terms: Terms, arm: str, evidence: Evidence, named: bool) -> dic
     """A failed round ends the job, so the first failure in either arm is the cause."""
     planned, failures = terms.rounds, []
     for host, rounds in evidence.items():
-        failed = [(plan, each) for plan, each in zip(planned, rounds, strict=True) if each.record["status"] != "done"]
-        if any(plan.arm == arm for plan, _ in failed):
-            plan, first = failed[0]
-            where = (f"{host}: " if named else "") + (f"in the {plan.arm} arm, " if plan.arm != arm else "")
-            failures.append(where + one_line(first.record.get("error", "the job did not finish"), 600))
+        failed = [(plan.arm, why) for plan, each in zip(planned, rounds, strict=True) if (why := each.failure)]
+        if arm in dict(failed):
+            first_arm, why = failed[0]
+            if first_arm != arm:
+                why = Reason("in_other_arm", t"in the {first_arm} arm, {why}")
+            failures.append(on_host(host, why) if named else why)
     if failures:
-        raise Unmeasurable(min(failures, key=lambda why: "another host" in why))
+        raise Unmeasurable.because(min(failures, key=lambda why: why.has("no_total")))  # a cause before its effects
     return {
         host: [each for plan, each in zip(planned, rounds, strict=True) if plan.arm == arm]
         for host, rounds in evidence.items()
@@ -67,4 +71,8 @@ def _misreading_is_an_error() -> Iterator[None]:
     try:
         yield
     except (ValueError, LookupError, TypeError, AttributeError, ArithmeticError, RecursionError) as error:
-        raise Unmeasurable(f"gpuaccept could not read the evidence ({one_line(repr(error))})") from error
+        exception, frames = one_line(repr(error)), frames_of(error)
+        place = [frame for frame in frames if frame.startswith("pytest_gpuaccept.")][-1]
+        misread = Unmeasurable("misread", t"gpuaccept could not read the evidence ({exception} at {place})")
+        misread.why.values["traceback"] = frames
+        raise misread from error
