@@ -1,6 +1,7 @@
 """Why something ended as it did, as data. Code may test a reason's code, and never reads its sentence."""
 
 import functools
+import math
 import re
 from collections.abc import Iterator, Mapping
 from string.templatelib import Template
@@ -51,9 +52,12 @@ class Reason:
     def as_data(self) -> Why:
         return {"code": self.code, "values": {name: _as_data(value) for name, value in self.values.items()}}
 
+    def find(self, code: str) -> Reason | None:
+        """Itself or a reason within it, if one has this code."""
+        return next((each for each in self._family() if each.code == code), None)
+
     def has(self, code: str) -> bool:
-        """Whether it has this code, or holds a reason that has."""
-        return any(each.code == code for each in self._family())
+        return self.find(code) is not None
 
     def _family(self) -> Iterator[Reason]:
         yield self
@@ -98,7 +102,9 @@ def _as_data(value: Any) -> Any:
         return [_as_data(each) for each in value]
     if isinstance(value, Reason):
         return value.as_data()
-    return value if isinstance(value, (str, int, float, dict)) or value is None else str(value)
+    if isinstance(value, float) and math.isfinite(value):
+        return float(value)  # and not numpy's
+    return value if isinstance(value, (int, dict)) or value is None else str(value).encode(errors="replace").decode()
 
 
 def LEGACY(why: Any) -> Any:

@@ -4,6 +4,8 @@ import itertools
 import math
 from typing import Any
 
+from pydantic import ValidationError
+
 from ..errors import BadKey
 from ..language.limits import Range, parse_limit
 from ..language.text import as_key, plain, quoted, suggest
@@ -112,7 +114,19 @@ class _Reader:
         except BadKey as bad:
             self._file.mistake(self._locate((bad.key,), {}), str(bad))
             return None
-        return _as_agreed(method, agreed) if agreed else method
+        return self._as_agreed(method, agreed) if agreed else method
+
+    def _as_agreed(self, method: Method, agreed: dict[str, Any]) -> Method | None:
+        """A later release's defaults must not change a method that was recorded."""
+        kind = type(method)
+        stated = frozenset(key for key in kind.model_fields if method.states(key))
+        defaults = {key: value for key, value in agreed.items() if key in kind.model_fields and key not in stated}
+        try:
+            return kind.model_validate(method.model_dump() | defaults).stating(stated)
+        except ValidationError as invalid:
+            key = "".join(map(str, invalid.errors()[0]["loc"][:1]))
+            self._mistake("method", f"the recorded value of `{key}` is no longer allowed; make a new annex")
+            return None
 
     def _requirement(
         self, name: str, written: Any, method: Method | None, variant: dict[str, str]
@@ -154,14 +168,6 @@ class _Reader:
             raise ValueError(
                 f"{requirement.metric.name} does not add up over hosts; give it a clause with `scope: each`"
             )
-
-
-def _as_agreed(method: Method, agreed: dict[str, Any]) -> Method:
-    """A later release's defaults must not change a method that was recorded."""
-    kind = type(method)
-    stated = frozenset(key for key in kind.model_fields if method.states(key))
-    defaults = {key: value for key, value in agreed.items() if key in kind.model_fields and key not in stated}
-    return kind.model_validate(method.model_dump() | defaults).stating(stated)
 
 
 def _is_relative(requirement: Requirement) -> bool:

@@ -6,7 +6,7 @@ from functools import cached_property
 from typing import Any
 
 from ..language.yamlfile import Where, YamlFile
-from ..measures.base import Terms
+from ..measures.base import Measure, Terms
 from .schema import ClauseKeys, ContractKeys, Gate
 
 SERVERS_CLAUSE = "servers"
@@ -62,6 +62,10 @@ class Contract:
     @cached_property
     def by_id(self) -> dict[str, Clause]:
         return {clause.id: clause for clause in self.clauses}
+
+    @property
+    def measures(self) -> list[Measure[Any]]:
+        return list(dict.fromkeys(terms.measure for clause in self.clauses for terms in clause.variants))
 
     def terms(self, clause_id: str) -> list[Terms]:
         return list(self.by_id[clause_id].variants) if clause_id in self.by_id else []

@@ -8,6 +8,7 @@ from typing import Any, ClassVar, Literal, Protocol
 from ..evidence.round import Round
 from ..language.limits import Limit
 from ..language.metrics import Metric
+from ..reasons import Reason
 from ..verdict.intervals import over_repeats
 from ..verdict.reading import Findings
 from .method import Limits, Method
@@ -45,7 +46,7 @@ class Footprint:
     path: str | None = None  # hosts that share the storage behind it take turns
     shared: bool = False  # all hosts load one thing, so all take turns
     tools: tuple[str, ...] = ()  # programs that it needs; "a|b" where either will do
-    disruption: str = ""  # what it does that needs --contract-disrupt, as in "it fills the volume"
+    disruption: Reason | None = None  # what it does that needs --contract-disrupt, as in "it fills the volume"
     space: float | None = None  # bytes that must be free, where that is not `written`
     sizes_itself: bool = False  # by the free space
     flat_out: Literal["", "written", "sent"] = ""  # which of these grows with the host's rate, for all of `duration`
@@ -168,6 +169,7 @@ class Measure[M: Method]:
     on_hosts: ClassVar[bool] = True  # otherwise it has one case, under the name `contract`
     unattended: ClassVar[bool] = True  # its job needs no controller, so a soak can repeat it
     metered: ClassVar[bool] = False  # its traffic counts against the contract's `traffic_cap`
+    revisions: ClassVar[tuple[Reason, ...]] = ()  # oldest first, each change to what a signed method of it does
 
     def metric(self, name: str, method: M | None, written: str | list[str]) -> Metric | None:
         return next((metric for metric in self.metrics if metric.name == name), None)
@@ -209,9 +211,9 @@ class Measure[M: Method]:
         """One round of all hosts, for the metrics that add up."""
         raise NotImplementedError
 
-    def unlike(self, main: Findings, baseline: Findings) -> str:
-        """Why the baseline arm carried another load, although its keys are the same; empty if it did not."""
-        return ""
+    def unlike(self, main: Findings, baseline: Findings) -> Reason | None:
+        """Why the baseline arm carried another load, although its keys are the same; None if it did not."""
+        return None
 
     def as_baseline(self, findings: Findings) -> Findings:
         """With an end opened where a fault of the baseline would flatter the measured arm."""

@@ -6,24 +6,24 @@ from dataclasses import replace
 from datetime import UTC, datetime
 from functools import cached_property
 
-from ..agent.basics import DEFERRED
 from ..errors import Unmeasurable
 from ..evidence.round import Round
 from ..language.limits import Range
-from ..language.text import listed, one_line
+from ..language.text import one_line
 from ..measures.arms import comparable, identity_of, read_arm
 from ..measures.base import Terms
-from ..reasons import LEGACY, joined
+from ..reasons import Reason, joined
 from ..verdict.reading import Finding, Findings, Unknown
 from ..verdict.rule import Judgement, judge
+from .agreement import agreement_of, stored_variant
 from .folder import RunFolder
 from .plan import TOTAL, Case, Measurement, Plan
 from .record import CaseResult, Results, RunRecord, decision
 from .stragglers import mark_stragglers
 
 
-class _NotMeasured(Exception):
-    pass
+class _NotMeasured(Unmeasurable):
+    """No try was made, so the case is `not_run`, and no error."""
 
 
 class Assessment:
@@ -53,11 +53,13 @@ class Assessment:
             verdict=decision(cases),
             run=record.id,
             version=record.version,
+            build=record.build,
             contract=record.contract,
             started=record.started,
             ended=record.ended,
             periodic=record.periodic,
             identity={host: dict(sorted(facts.items())) for host, facts in sorted(self._identity.items()) if facts},
+            agreement=agreement_of(self.plan),
             cases=cases,
         )
 
@@ -75,7 +77,7 @@ class Assessment:
         return {}
 
     def finding(self, case: Case, baseline: bool = False) -> Finding:
-        return self.findings(case, baseline).get(case.requirement.metric.name, Unknown("it was not measured"))
+        return self.findings(case, baseline).get(case.requirement.metric.name, _absent(case))
 
     def rounds(self, measurement: Measurement, host: str, arm: str = "main", or_borrowed: bool = False) -> list[Round]:
         """Empty unless all of the host's rounds are there."""
@@ -96,18 +98,16 @@ class Assessment:
 
     def _judge_together(self, cases: list[Case]) -> None:
         first, chosen = cases[0], [case for case in cases if self.is_selected(case)]
-        judgements = dict.fromkeys(cases, Judgement("not_run", LEGACY("deselected")))
+        judgements = dict.fromkeys(cases, Judgement("not_run", Reason("deselected", t"deselected")))
         evidence: dict[str, list[Round]] = {}
         try:
             if chosen:
                 evidence = self._evidence(first.measurement, first.host)
                 judgements |= self._judge(chosen, evidence)
-        except _NotMeasured as why:
-            judgements |= dict.fromkeys(chosen, Judgement("not_run", LEGACY(str(why))))
-        except Unmeasurable as why:
-            _, deferred, cause = str(why).partition(DEFERRED) if self.record.periodic else ("", "", "")
-            ending = Judgement("not_run", LEGACY(deferred + cause)) if deferred else Judgement("error", why.why)
-            judgements |= dict.fromkeys(chosen, ending)
+        except Unmeasurable as error:
+            deferred = error.why.find("deferred") if self.record.periodic else None
+            untried = deferred or isinstance(error, _NotMeasured)
+            judgements |= dict.fromkeys(chosen, Judgement("not_run" if untried else "error", deferred or error.why))
         started = min((rounds[0].record["started"] for rounds in evidence.values()), default=None)
         for case, judgement in judgements.items():
             self._results[case] = _result(case, judgement, started)
@@ -117,16 +117,16 @@ class Assessment:
         differences = self._compare_identities(first, evidence)
         findings = self._read(first.terms, first.host, "main", evidence)
         baseline: Findings = {}
-        why_no_baseline = "it has no such figure"
+        no_baseline = None
         try:
             baseline = comparable(first.terms, findings, self._baseline(first, evidence))
-        except (Unmeasurable, _NotMeasured) as why:
-            why_no_baseline = str(why)
+        except Unmeasurable as error:
+            no_baseline = Unknown(error.why)
         judgements = {}
         for case in cases:
             metric, limit = case.requirement.metric, case.requirement.limit
-            finding = findings.get(metric.name, Unknown(f"{metric.name} was not measured"))
-            other = baseline.get(metric.name, Unknown(why_no_baseline))
+            finding = findings.get(metric.name, _absent(case))
+            other = baseline.get(metric.name, no_baseline)
             judgement = judge(finding, limit, metric, case.terms.force, other)
             judgements[case] = (
                 replace(judgement, note=joined(judgement.note, differences)) if judgement.arms else judgement
@@ -143,7 +143,9 @@ class Assessment:
         try:
             return self._read(other, subject, "main", self._evidence(self.plan.measurement_of[other], subject, True))
         except _NotMeasured:
-            raise Unmeasurable(f"clause {clause_id} has no recorded result under this method; run it first") from None
+            raise Unmeasurable(
+                "no_recorded_result", t"clause {clause_id} has no recorded result under this method; run it first"
+            ) from None
 
     def _evidence(self, measurement: Measurement, subject: str, or_borrowed: bool = False) -> dict[str, list[Round]]:
         """Both arms' rounds in the order in which they ran, for each host that the subject stands for."""
@@ -151,19 +153,19 @@ class Assessment:
         for host in measurement.hosts if subject == TOTAL else [subject]:
             evidence[host] = self.rounds(measurement, host, "both", or_borrowed)
             if not evidence[host]:
-                prefix = f"{host}: " if subject == TOTAL else ""
-                if why := self.record.withheld.get(measurement.id, {}).get(host):
-                    raise _NotMeasured(prefix + why["text"])
-                if trouble := self._trouble(measurement, subject):
-                    raise Unmeasurable(trouble)
-                raise _NotMeasured("the run ended before this was measured")
+                raise self._why_none(measurement, subject, host)
         return evidence
 
-    def _trouble(self, measurement: Measurement, subject: str) -> str:
-        if subject != TOTAL:
-            return self.folder.evidence_dir(measurement.id, subject).trouble
-        troubles = ((host, self._trouble(measurement, host)) for host in measurement.hosts)
-        return next((f"{host}: {trouble}" for host, trouble in troubles if trouble), "")
+    def _why_none(self, measurement: Measurement, subject: str, host: str) -> Unmeasurable:
+        def about(host: str, why: Reason) -> Reason:
+            return Reason("on_host", t"{host}: {why}") if subject == TOTAL else why
+
+        if withheld := self.record.withheld.get(measurement.id, {}).get(host):
+            return _NotMeasured.because(about(host, Reason.stored(withheld["why"], withheld["text"])))
+        for each in measurement.hosts if subject == TOTAL else [host]:
+            if trouble := self.folder.evidence_dir(measurement.id, each).trouble:
+                return Unmeasurable.because(about(each, trouble))
+        return _NotMeasured("not_reached", t"the run ended before this was measured")
 
     def _read(self, terms: Terms, subject: str, arm: str, evidence: dict[str, list[Round]] | None = None) -> Findings:
         evidence = evidence or self._evidence(self.plan.measurement_of[terms], subject)
@@ -171,7 +173,7 @@ class Assessment:
         context = self.plan.context(clause, subject, lambda other: self._of_other_clause(terms, subject, other))
         return read_arm(terms, arm, evidence, context, total=subject == TOTAL)
 
-    def _compare_identities(self, case: Case, evidence: dict[str, list[Round]]) -> str:
+    def _compare_identities(self, case: Case, evidence: dict[str, list[Round]]) -> Reason | None:
         """Notes each host's identity, and says how the baseline arm's differs."""
         differences: dict[str, tuple[str, str]] = {}
         for host, rounds in evidence.items():
@@ -186,8 +188,14 @@ class Assessment:
             differences |= {key: (ours[key], theirs[key]) for key in ours if theirs.get(key, ours[key]) != ours[key]}
             name = rounds[0].record.get("host", {}).get("hostname")
             self._identity[host].update(ours, **({"hostname": one_line(name)} if name else {}))
-        shown = [f"{key} ({ours} against {theirs})" for key, (ours, theirs) in differences.items()]
-        return f"the arms differ in {listed(shown)}" if shown else ""
+        facts = [
+            Reason("fact_differs", t"{key} ({ours} against {theirs})") for key, (ours, theirs) in differences.items()
+        ]
+        return Reason("arms_differ", t"the arms differ in {facts}") if facts else None
+
+
+def _absent(case: Case) -> Unknown:
+    return Unknown(Reason("metric_absent", t"{case.requirement.metric.name} was not measured"))
 
 
 def _result(case: Case, judgement: Judgement, started: float | None) -> CaseResult:
@@ -201,12 +209,15 @@ def _result(case: Case, judgement: Judgement, started: float | None) -> CaseResu
         metric=metric.name,
         host=case.host,
         gate=case.clause.keys.gate,
-        variant={key: int(v) if v.isascii() and v.isdigit() else v for key, v in case.terms.variant.items()},
+        variant=stored_variant(case.terms.variant),
         force=case.terms.force,
         measure=case.terms.measure.name,
         limit=str(limit),
         verdict=judgement.verdict,
         reason=one_line(judgement.reason, 1500),
+        why=judgement.why.as_data(),
+        subject=judgement.subject,
+        note=judgement.note and judgement.note.as_data(),
         value=judgement.value,
         low=judgement.low,
         high=judgement.high,

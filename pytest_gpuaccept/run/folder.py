@@ -3,21 +3,21 @@
 import json
 import os
 import secrets
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from datetime import UTC, datetime
 from pathlib import Path
 lazy import fcntl
-
-from pydantic import ValidationError
 
 from ..contract.load import read_contract
 from ..errors import GpuacceptError
 from ..evidence.directory import EvidenceDir
 from ..evidence.files import write_whole
 from ..language.yamlfile import YamlFile
+from . import formats
 from .manifest import MANIFEST, seal
 from .plan import Plan
-from .record import FORMAT, Results, RunRecord, Stored
+from .record import FORMAT, Results, RunRecord
+from .stored import MALFORMED, Stored
 
 
 class RunFolder:
@@ -38,10 +38,12 @@ class RunFolder:
         return EvidenceDir(self.evidence.joinpath(measurement, f"{host}~borrowed" if borrowed else host))
 
     def record(self) -> RunRecord:
-        return self._read("run.json", RunRecord)
+        return self._read("run.json", RunRecord, formats.record_from_1)
 
     def results(self) -> Results:
-        return self._read("results.json", Results)
+        return self._read(
+            "results.json", Results, lambda old: formats.results_from_1(old, self.record().model_dump(), self.contract)
+        )
 
     def has_results(self) -> bool:
         return (self.path / "results.json").exists()
@@ -55,12 +57,12 @@ class RunFolder:
         seal(self.path, {"run.json": record.as_file()})
 
     def plan(self) -> Plan:
-        """As it was when the run began, whatever has become of the defaults and the hosts file since."""
+        """As it was when the run began, whatever has become of the defaults and the hosts file since.
+
+        A clause that today's code refuses has no cases, and `plan.contract.file.mistakes` says why.
+        """
         record = self.record()
-        contract = read_contract(YamlFile.read(self.contract), record.methods)
-        plan = Plan(contract, record.roster, self.path)
-        contract.file.raise_mistakes()
-        return plan
+        return Plan(read_contract(YamlFile.read(self.contract), record.methods), record.roster, self.path)
 
     def lock(self) -> bool:
         """Whether this process now has the run to itself."""
@@ -80,28 +82,17 @@ class RunFolder:
             os.close(self._lock)
             self._lock = None
 
-    def _read[S: Stored](self, name: str, kind: type[S]) -> S:
+    def _read[S: Stored](self, name: str, kind: type[S], from_1: Callable[[formats.Json], formats.Json]) -> S:
         path = self.path / name
         try:
-            content = path.read_bytes()
-            stored = kind.model_validate_json(content)
+            content = json.loads(path.read_bytes())
+            if content["format"] > FORMAT:
+                raise GpuacceptError(f"{path} is of a newer format; upgrade pytest-gpuaccept")
+            return kind.model_validate(from_1(content) if content["format"] == 1 else content)
         except OSError as error:
             raise GpuacceptError(f"{path}: {error.strerror}; name the folder of one run") from None
-        except ValidationError:
-            stored = None
-        if stored is None or getattr(stored, "format", FORMAT) > FORMAT:
-            newer = _format_of(content) > FORMAT
-            raise GpuacceptError(
-                f"{path} {'is of a newer format; upgrade pytest-gpuaccept' if newer else 'is damaged'}"
-            )
-        return stored
-
-
-def _format_of(content: bytes) -> int:
-    try:
-        return int(json.loads(content)["format"])
-    except ValueError, TypeError, KeyError, RecursionError:
-        return 0
+        except MALFORMED:
+            raise GpuacceptError(f"{path} is damaged") from None
 
 
 def runs_in(out: Path) -> Iterator[RunFolder]:

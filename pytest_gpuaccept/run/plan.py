@@ -15,6 +15,7 @@ from ..errors import BadKey, Mistake, Mistakes, Unmeasurable
 from ..hosts.inventory import Inventory, load_inventory, select
 from ..language.text import plain, quoted, suggest
 from ..measures.base import Context, EventMeasure, Footprint, Requirement, Terms
+from ..reasons import Reason
 from ..verdict.reading import Findings
 
 MOST_CASES = 200_000
@@ -130,10 +131,11 @@ class Plan:
     def repeated_footprints(self, terms: Terms) -> list[Footprint]:
         return [part for each in self.repeated_by(terms) for part in self.footprints(self.measurement_of[each])]
 
-    def disruption(self, measurement: Measurement) -> str:
-        """What it does that needs --contract-disrupt; empty if nothing."""
-        own = next((each.disruption for each in self.footprints(measurement) if each.disruption), "")
-        return own or (f"it triggers the event {measurement.event}" if measurement.event else "")
+    def disruption(self, measurement: Measurement) -> Reason | None:
+        """What it does that needs --contract-disrupt, if anything."""
+        own = next((each.disruption for each in self.footprints(measurement) if each.disruption), None)
+        event = measurement.event
+        return own or (Reason("triggers_event", t"it triggers the event {event}") if event else None)
 
     def is_retested(self, terms: Terms) -> bool:
         """Whether --contract-periodic runs it: by default, if it is safe beside production."""
@@ -163,7 +165,7 @@ class Plan:
         clause = self.contract.by_id[clause_id]
         other, subjects = clause.counterpart(terms), self.subjects(clause)
         if other is None or (len(subjects) > 1 and subject not in subjects):
-            raise Unmeasurable(f"clause {clause_id} is not measured on {subject}")
+            raise Unmeasurable("source_elsewhere", t"clause {clause_id} is not measured on {subject}")
         return other, subject if subject in subjects else subjects[0]
 
     def check_surroundings(self) -> None:

@@ -4,21 +4,17 @@ from collections.abc import Iterable
 from datetime import datetime
 from typing import Any, Literal
 
-from pydantic import BaseModel, ConfigDict
+from pydantic import Field
 
-from ..reasons import Explanation
+from ..reasons import Explanation, Why
 from ..verdict.rule import Verdict
+from .agreement import Agreement
+from .build import build_id
 from .plan import Roster
+from .stored import Stored
 
-FORMAT = 1
+FORMAT = 2
 Decision = Literal["accepted", "rejected", "incomplete"]
-
-
-class Stored(BaseModel):
-    model_config = ConfigDict(defer_build=True)
-
-    def as_file(self) -> bytes:
-        return self.model_dump_json(indent=1).encode() + b"\n"
 
 
 class ContractRef(Stored):
@@ -33,6 +29,7 @@ class RunRecord(Stored):
     format: int = FORMAT
     id: str
     version: str
+    build: str = Field(default_factory=build_id)  # the one that wrote the results; empty in format 1
     started: datetime
     ended: datetime | None = None
     finished: bool = False  # nothing is left for --contract-resume
@@ -43,7 +40,8 @@ class RunRecord(Stored):
     roster: Roster
     methods: dict[str, list[dict[str, Any]]]
     selected: list[str] | None = None  # the keys of the cases to run; None for all
-    withheld: dict[str, dict[str, Explanation]] = {}  # why a host sat out, by measurement and host
+    withheld: dict[str, dict[str, Explanation]] = Field(default_factory=dict)  # why not, by measurement and host
+    revised: list[Explanation] = Field(default_factory=list)  # what its measures do otherwise than at the annex
 
 
 class CaseResult(Stored):
@@ -59,7 +57,10 @@ class CaseResult(Stored):
     measure: str
     limit: str
     verdict: Verdict
-    reason: str
+    reason: str  # the sentence made from the next three
+    why: Why
+    subject: str = ""  # the GPU, port or host that it is about, where there are several
+    note: Why | None = None
     value: float | str | None = None
     low: float | None = None
     high: float | None = None
@@ -77,17 +78,23 @@ class CaseResult(Stored):
     def guaranteed(self) -> bool:
         return self.force == "guaranteed"
 
+    @property
+    def selected(self) -> bool:
+        return self.why["code"] != "deselected"
+
 
 class Results(Stored):
     format: int = FORMAT
     verdict: Decision
     run: str
     version: str
+    build: str
     contract: ContractRef
     started: datetime
     ended: datetime | None
     periodic: bool = False
-    identity: dict[str, dict[str, str]] = {}  # by host: what would show a swap
+    identity: dict[str, dict[str, str]] = Field(default_factory=dict)  # by host: what would show a swap
+    agreement: Agreement
     cases: list[CaseResult]
 
 
