@@ -1,4 +1,4 @@
-"""What every part of the agent needs: its two exceptions, and small files."""
+"""What every part of the agent needs: its exceptions, and small files."""
 
 from __future__ import annotations
 
@@ -7,18 +7,22 @@ import functools
 import json
 import os
 import time
-
-TYPE_CHECKING = False  # importing typing would be a tenth of the agent's start
-if TYPE_CHECKING:
-    from typing import Any
+from typing import Any, List
 
 SETUP_SECONDS = 3600  # how long a clause's `setup` may run
 PROBE_PATIENCE = 1.0  # seconds after which a round trip is lost
 DEFERRED = "deferred: "  # begins the error of a round that gave way to the tenant
 STAGES = "pipeline statuses:"  # begins the last line that a failed pipeline prints
 NO_MATCH = 213  # given to a tenant's `grep` that finds nothing; neither a signal nor a usual status
-MOST_FRAMES = 50
+MOST_FRAMES = 20  # of a stored traceback
 _compact = json.JSONEncoder(separators=(",", ":")).encode
+
+
+class Names(List[str]):
+    """A failure's value whose format is the word that joins it, as in `{folders: or }`."""
+
+    def __format__(self, separator: str) -> str:
+        return separator.join(self)
 
 
 class Failure(BaseException):
@@ -30,19 +34,30 @@ class Failure(BaseException):
     def __init__(self, code: str, wording: str, /, **values: Any) -> None:
         super().__init__(wording.format(**values))
         self.code = code
-        stored = {name: value.why if isinstance(value, Failure) else value for name, value in values.items()}
-        self.why: dict[str, Any] = {"code": code, "values": stored}
+        self.why: dict[str, Any] = {"code": code, "values": {name: _stored(each) for name, each in values.items()}}
 
     def as_record(self, key: str = "error") -> dict[str, Any]:
         return {key: str(self), "why": self.why}
 
 
-class Refusal(Exception):
+def _stored(value: Any) -> Any:
+    if isinstance(value, Failure):
+        return value.why
+    return value if isinstance(value, (str, int, float, list)) else str(value)
+
+
+class Refusal(Failure, Exception):
     """The job cannot give valid evidence. The message is shown to the user, so it names the remedy."""
 
 
-class Interrupted(BaseException):
+class Interrupted(Failure):
     """The job was told to stop, or passed its deadline."""
+
+
+def no_direct_io() -> Refusal:
+    return Refusal(
+        "no_direct_io", "this filesystem refuses direct I/O, and without it the page cache would be measured"
+    )
 
 
 def read_text(path: str) -> str:
@@ -62,7 +77,7 @@ def list_folder(path: str) -> list[str]:
 
 
 def write_json(path: str, value: Any, flushed: bool = False) -> None:
-    """A reader sees all of it or none."""
+    """Write it so that a reader sees all of it or none."""
     with open(path + ".part", "wb") as file:
         file.write(json.dumps(value).encode())
         if flushed:
@@ -95,15 +110,15 @@ def how_it_ended(name: str, status: int | None, stdout: str, stderr: str) -> str
     return str(program_failure(name, status, stdout, stderr))
 
 
-def program_failure(name: str, status: int | None, stdout: str, stderr: str) -> Failure:
+def program_failure(name: str, status: int | None, stdout: str, stderr: str) -> Refusal:
     """How a program failed, with its last words."""
     if status and status < 0:
-        ending = Failure("program_killed", "{name} was killed by signal {signal}", name=name, signal=-status)
+        ending = Refusal("program_killed", "{name} was killed by signal {signal}", name=name, signal=-status)
     else:
-        ending = Failure("program_failed", "{name} ended with status {status}", name=name, status=status)
+        ending = Refusal("program_failed", "{name} ended with status {status}", name=name, status=status)
     said = stderr.strip() or stdout.strip()
     tail = said if len(said) <= 300 else said[-300:].partition("\n")[2] or said[-300:]
-    return Failure("program_last_words", "{ending}: {said}", ending=ending, said=tail) if tail else ending
+    return Refusal("program_last_words", "{ending}: {said}", ending=ending, said=tail) if tail else ending
 
 
 def frames_of(error: BaseException) -> list[str]:
@@ -113,7 +128,7 @@ def frames_of(error: BaseException) -> list[str]:
         frame = entry.tb_frame
         frames.append(f"{frame.f_globals.get('__name__')}:{entry.tb_lineno} in {frame.f_code.co_name}")
         entry = entry.tb_next
-    return frames[-MOST_FRAMES:]
+    return frames
 
 
 def utc(seconds: float) -> str:
@@ -121,14 +136,14 @@ def utc(seconds: float) -> str:
 
 
 def start_ticks(pid: int) -> str:
-    """With its pid, this names one process for as long as the kernel runs."""
+    """When a process started. With its pid, this names one process for as long as the kernel runs."""
     fields = read_text(f"/proc/{pid}/stat").rpartition(")")[2].split()
     return fields[19] if len(fields) > 19 else ""
 
 
 @functools.lru_cache(maxsize=None)
 def identity() -> dict[str, Any]:
-    """A container's restart keeps the kernel's boot id, and changes only process 1."""
+    """Which host this is, and which start of it. A container's restart keeps the boot id, and changes process 1."""
     return {
         "hostname": os.uname().nodename,
         "boot_id": read_text("/proc/sys/kernel/random/boot_id"),

@@ -58,9 +58,9 @@ def _nearest_existing(path: str) -> str:
 
 def _spool(site: Site, question: dict[str, Any]) -> dict[str, Any]:
     root = site.root(create=False)
-    place = root or next(filter(_can_write, map(_nearest_existing, site._bases)), "")
+    place = root or next(filter(_can_write, map(_nearest_existing, site.bases)), "")
     if not place:
-        raise Refusal(f"cannot write in {' or '.join(site._bases)}; set `workdir` in the hosts file")
+        raise site.unwritable()
     space = os.statvfs(place)
     folders = list_folder(root) if root else []
     running = [name for name in folders if any(job.alive for job in spool.jobs_in(os.path.join(root, name)))]

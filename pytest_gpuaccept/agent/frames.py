@@ -4,11 +4,7 @@ from __future__ import annotations
 
 import json
 import struct
-
-from .basics import TYPE_CHECKING
-
-if TYPE_CHECKING:
-    from typing import IO, Any, Callable
+from typing import IO, Any, Callable
 
 LARGEST_HEADER = 16 << 20
 LARGEST_PAYLOAD = 512 << 20

@@ -40,7 +40,11 @@ def survey(job: Job, prefix: str = "", links: bool = False, full: bool = True) -
     present = [[tool for tool in tools if job.site.find(tool)] for tools in wanted]
     if not any(present):
         names = ", ".join(tool for tools in wanted for tool in tools)
-        raise Refusal(f"no GPU tool ({names}) is on this host; name its folder under `path` in the hosts file")
+        raise Refusal(
+            "no_gpu_tool",
+            "no GPU tool ({names}) is on this host; name its folder under `path` in the hosts file",
+            names=names,
+        )
     job.facts["vendors_on_bus"] = _vendors_on_bus()
 
     def start(tool: str) -> list[Process]:

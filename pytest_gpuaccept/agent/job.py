@@ -5,15 +5,13 @@ from __future__ import annotations
 import fnmatch
 import os
 import time
+from typing import Any, Callable
 
 from . import scratch, signals
-from .basics import TYPE_CHECKING, Refusal, read_json
+from .basics import Refusal, read_json
 from .process import GRACE_SECONDS, Process
 from .site import Site
 from .spool import JobFolder
-
-if TYPE_CHECKING:
-    from typing import Any, Callable
 
 
 def home() -> str:
@@ -42,8 +40,9 @@ class Task:
         """After a round of a long job: remove the arm's scratch folders, unless its next round will use them."""
         if failed:
             self.kept.pop(arm, None)
-        for folder in () if self.kept.get(arm) else self.scratch_folders.pop(arm, ()):
-            scratch.remove(folder)
+        if not self.kept.get(arm):
+            for folder in self.scratch_folders.pop(arm, ()):
+                scratch.remove(folder)
 
 
 class Job:
@@ -68,7 +67,7 @@ class Job:
     def start(
         self, name: str, argv: list[str], timeout: float, env: dict[str, str] | None = None, cwd: str = ""
     ) -> Process:
-        """Its output goes to `name`.stdout and `name`.stderr. It is stopped when the round ends."""
+        """Start a program. Its output goes to `name`.stdout and `name`.stderr. It is stopped when the round ends."""
         argv = [self.site.require(argv[0]), *argv[1:]]
         environment = {**self.site.environment(), **(env or {})}
         with signals.held():
@@ -96,11 +95,16 @@ class Job:
         private = f"{self._arm}/key" in self.task.inputs
         process = self.shell(name, f"exec >/dev/null 2>&1; {script}" if private else script, timeout).wait()
         if private and process.exit:
-            raise Refusal(f"{name} ended with status {process.exit}; run it by hand, as its output is not kept")
+            raise Refusal(
+                "private_setup_failed",
+                "{name} ended with status {status}; run it by hand, as its output is not kept",
+                name=name,
+                status=process.exit,
+            )
         self.leave_running(process.check())
 
     def leave_running(self, process: Process) -> None:
-        """It is not stopped when the round ends."""
+        """Spare it when the round ends."""
         self._processes.remove(process)
 
     def stop_processes(self, grace: float = GRACE_SECONDS) -> None:
@@ -115,14 +119,26 @@ class Job:
         for key, fact in (("filesystem", "type"), ("source", "source"), ("mount_point", "mount_point")):
             pinned = self.args.get(key)
             if pinned and not fnmatch.fnmatchcase(mount[fact].lower(), pinned.lower()):
-                raise Refusal(f"the {key} of {mount['path']} is {mount[fact]}, not {pinned}; is the volume mounted?")
+                raise Refusal(
+                    "mount_not_as_pinned",
+                    "the {key} of {path} is {found}, not {pinned}; is the volume mounted?",
+                    key=key,
+                    path=mount["path"],
+                    found=mount[fact],
+                    pinned=pinned,
+                )
         return mount
 
     def storage(self) -> dict[str, Any]:
         """As `volume`, for a job that times it."""
         mount = self.volume()
         if mount["memory"]:
-            raise Refusal(f"{mount['path']} is in memory ({mount['type']}), not on storage; name a path on the volume")
+            raise Refusal(
+                "path_in_memory",
+                "{path} is in memory ({filesystem}), not on storage; name a path on the volume",
+                path=mount["path"],
+                filesystem=mount["type"],
+            )
         return mount
 
     def scratch(self, mount: dict[str, Any], needed_bytes: int) -> str:
@@ -156,7 +172,7 @@ class Job:
             return time.time()
         instant = self.ask("ready")
         if instant is None:
-            raise Refusal("another host could not take part, so there is no total")
+            raise Refusal("no_total", "another host could not take part, so there is no total")
         time.sleep(min(max(instant - time.time(), 0), 60))
         self.facts["started_late"] = max(self.facts.get("started_late", 0.0), time.time() - instant)
         return float(instant)

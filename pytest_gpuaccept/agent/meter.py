@@ -30,7 +30,10 @@ class Meter:
         largest = read_text(f"/proc/sys/net/ipv4/tcp_{'w' if sending else 'r'}mem").split()
         usual, affordable = int(largest[-1]) if largest else 32 << 20, int(allowance / 10 / streams)
         if affordable < 2 * HANDSHAKES + SMALLEST_BUFFER:
-            raise Refusal("this test's share of the contract's `traffic_cap` is too small to measure with; raise it")
+            raise Refusal(
+                "traffic_share_too_small",
+                "this test's share of the contract's `traffic_cap` is too small to measure with; raise it",
+            )
         self.buffer = affordable if affordable < usual else None
         self.piece = min(PIECE, affordable // 4)
         self._spendable = allowance - streams * (1.2 * (min(affordable, usual) + self.piece) + HANDSHAKES)
@@ -86,7 +89,10 @@ class Meter:
     def _count(self, handle: socket.socket) -> tuple[int, int]:
         info = handle.getsockopt(socket.IPPROTO_TCP, socket.TCP_INFO, COUNTERS.size)
         if len(info) < COUNTERS.size:
-            raise Refusal("this kernel does not count a connection's bytes, so the traffic cap could not be kept")
+            raise Refusal(
+                "traffic_not_counted",
+                "this kernel does not count a connection's bytes, so the traffic cap could not be kept",
+            )
         segment, again, acknowledged, received, segments_out, segments_in = COUNTERS.unpack(info)
         charged = acknowledged + received + again * segment + HEADERS * (segments_out + segments_in)
         return acknowledged if self._sending else received, charged

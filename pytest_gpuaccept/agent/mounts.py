@@ -25,7 +25,12 @@ def describe(path: str) -> dict[str, Any]:
     try:
         handle = os.open(real, os.O_PATH)
     except OSError as error:
-        raise Refusal(f"{path}: {error.strerror}; check `path`, and that the volume is mounted") from None
+        raise Refusal(
+            "path_unusable",
+            "{path}: {said}; check `path`, and that the volume is mounted",
+            path=path,
+            said=error.strerror,
+        ) from None
     try:
         space = os.fstatvfs(handle)
         mount = _mount_of(real, read_text(f"/proc/self/fdinfo/{handle}"))
@@ -69,7 +74,7 @@ def _mount_of(real: str, fdinfo: str) -> dict[str, Any]:
         if (real + "/").startswith(point.rstrip("/") + "/") and (not best or len(point) >= len(best["mount_point"])):
             best = mount
     if best is None:
-        raise Refusal(f"the mount behind {real} is not in /proc/self/mountinfo")
+        raise Refusal("mount_not_listed", "the mount behind {path} is not in /proc/self/mountinfo", path=real)
     return best
 
 

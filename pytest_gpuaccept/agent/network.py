@@ -79,7 +79,12 @@ def route_to(address: str) -> dict[str, Any]:
             probe.connect(target)
             source = probe.getsockname()[0]
     except (OSError, UnicodeError) as error:
-        raise Refusal(f"this host has no way to {address[:100]} ({getattr(error, 'strerror', error)})") from None
+        raise Refusal(
+            "no_route",
+            "this host has no way to {address} ({said})",
+            address=address[:100],
+            said=getattr(error, "strerror", error),
+        ) from None
     name = _interface_with(source)
     return {
         "address": target[0],
@@ -93,7 +98,12 @@ def route_to_peer(job: Job) -> str:
     route = job.facts["route"] = route_to(job.args["address"])
     server = job.args["server"]
     if server and route["local"] and server["boot_id"] != identity()["boot_id"]:
-        raise Refusal(f"{route['address']} is this host itself; set `address` for {job.args['peer']} in the hosts file")
+        raise Refusal(
+            "peer_is_this_host",
+            "{address} is this host itself; set `address` for {peer} in the hosts file",
+            address=route["address"],
+            peer=job.args["peer"],
+        )
     return str(route["address"])
 
 
@@ -134,7 +144,9 @@ def ports_from(first: int | None, count: int) -> Iterator[list[int]]:
     """Without `first`, free ports. Meanwhile the kernel gives them to nobody else, though a server may ask for them."""
     if first:
         if taken := _listening().intersection(range(first, first + count)):
-            raise Refusal(f"port {min(taken)} is in use; choose another `port`, or leave that key out")
+            raise Refusal(
+                "port_in_use", "port {port} is in use; choose another `port`, or leave that key out", port=min(taken)
+            )
         yield list(range(first, first + count))
         return
     with contextlib.ExitStack() as stack:
@@ -151,9 +163,16 @@ def await_listeners(servers: dict[int, Process]) -> None:
     while waiting := servers.keys() - _listening():
         for port in waiting:
             if not servers[port].running:
-                raise Refusal(f"{servers[port].check().step['name']} did not start: {servers[port].stdout[-300:]}")
+                raise Refusal(
+                    "server_did_not_start",
+                    "{name} did not start: {said}",
+                    name=servers[port].check().step["name"],
+                    said=servers[port].stdout[-300:],
+                )
         if time.monotonic() > deadline:
-            raise Refusal(f"the server did not listen within {LISTEN_SECONDS} s")
+            raise Refusal(
+                "server_not_listening", "the server did not listen within {seconds} s", seconds=LISTEN_SECONDS
+            )
         time.sleep(0.01)
 
 
@@ -170,5 +189,5 @@ def offer(job: Job, **facts: Any) -> None:
 
 def in_role(job: Job, server: Callable[[Job], None], client: Callable[[Job], None]) -> None:
     if job.args.get("gone"):
-        raise Refusal(f"the server on {job.args['peer']} ended before the test began")
+        raise Refusal("peer_server_ended", "the server on {peer} ended before the test began", peer=job.args["peer"])
     (server if job.args["role"] == "server" else client)(job)

@@ -7,7 +7,7 @@ import os
 from typing import Any, Iterator
 
 from . import counters, mounts, others
-from .basics import DEFERRED, Refusal
+from .basics import Names, Refusal
 from .job import Job
 from .watch import watching
 
@@ -24,7 +24,9 @@ def observing(job: Job, plan: dict[str, Any], record: dict[str, Any]) -> Iterato
         resources = [name for name in loads if name != "disk" or task.defers]
         task.busy = others.look(job.site, resources, disks, thorough=task.defers)
         if task.defers and task.busy:
-            raise Refusal(f"{DEFERRED}the tenant's own processes are using the {' and '.join(task.busy)}")
+            raise Refusal(
+                "deferred", "deferred: the tenant's own processes are using the {busy: and }", busy=Names(task.busy)
+            )
     tally = others.Tally(disks) if "disk" in loads or "network" in loads else None
     if tally:
         job.before_timing = tally.restart  # our own preparation would dwarf what others do during the test

@@ -57,7 +57,7 @@ class Prober:
             for key, _ in ready:
                 self.receive(key)
             # Only with nothing left to read, so that a pause of our own loses no probe.
-            for number in [] if ready else [each for each, left in self.waiting.items() if now - left > patience]:
+            for number in [each for each, left in self.waiting.items() if not ready and now - left > patience]:
                 self.give_up(number)
         for key in list(self.selector.get_map().values()):
             key.data[0].close()
@@ -109,7 +109,10 @@ class Handshakes(Prober):
         failure = channel.getsockopt(socket.SOL_SOCKET, socket.SO_ERROR)
         if failure == errno.ECONNREFUSED:
             raise Refusal(
-                f"nothing listens on TCP port {self.target[1]} of {self.target[0]}; correct the peer's `port`"
+                "tcp_port_closed",
+                "nothing listens on TCP port {port} of {address}; correct the peer's `port`",
+                port=self.target[1],
+                address=self.target[0],
             )
         info = channel.getsockopt(socket.IPPROTO_TCP, socket.TCP_INFO, RTT_AND_RETRANSMITS.size)
         microseconds, retransmits = RTT_AND_RETRANSMITS.unpack(info)

@@ -8,11 +8,9 @@ import signal
 import subprocess
 import threading
 import time
+from typing import Any
 
-from .basics import TYPE_CHECKING, Refusal, how_it_ended, utc
-
-if TYPE_CHECKING:
-    from typing import Any
+from .basics import Refusal, program_failure, utc
 
 LARGEST_OUTPUT = 32 << 20
 GRACE_SECONDS = 2
@@ -34,7 +32,9 @@ class Process:
                     start_new_session=True,
                 )  # fmt: skip
             except OSError as error:
-                raise Refusal(f"{argv[0]} cannot be started: {error.strerror}") from None
+                raise Refusal(
+                    "program_cannot_start", "{name} cannot be started: {said}", name=argv[0], said=error.strerror
+                ) from None
         self.pid = self._child.pid
         threading.Thread(target=self._reap, daemon=True).start()
 
@@ -44,7 +44,7 @@ class Process:
 
     @property
     def exit(self) -> int | None:
-        """Negative for a signal."""
+        """Its exit status: negative for a signal, and None while it runs."""
         return self._child.returncode
 
     @property
@@ -56,7 +56,7 @@ class Process:
         return _read(self._paths[1])
 
     def wait(self) -> Process:
-        """Until it ends. One that overruns its time or its output limit is stopped and refused."""
+        """Wait until it ends. One that overruns its time or its output limit is stopped and refused."""
         while not self.ended_within(0.05):
             pass
         return self
@@ -68,15 +68,25 @@ class Process:
             self.stop()
             for path in self._paths:
                 os.truncate(path, min(os.path.getsize(path), 1 << 16))
-            raise Refusal(f"{name} printed more than the limit of {LARGEST_OUTPUT >> 20} MiB")
+            raise Refusal(
+                "program_output_limit",
+                "{name} printed more than the limit of {limit} MiB",
+                name=name,
+                limit=LARGEST_OUTPUT >> 20,
+            )
         if not ended and time.monotonic() - self._began > self._timeout:
             self.stop()
-            raise Refusal(f"{name} was still running after {self._timeout:.0f} s, and was stopped")
+            raise Refusal(
+                "program_timeout",
+                "{name} was still running after {seconds:.0f} s, and was stopped",
+                name=name,
+                seconds=self._timeout,
+            )
         return ended
 
     def check(self) -> Process:
         if self.exit:
-            raise Refusal(how_it_ended(self.step["name"], self.exit, self.stdout, self.stderr))
+            raise program_failure(self.step["name"], self.exit, self.stdout, self.stderr)
         return self
 
     def stop(self, grace: float = GRACE_SECONDS) -> None:
@@ -91,7 +101,7 @@ class Process:
         self._ended.wait(GRACE_SECONDS)
 
     def _signal(self, number: int) -> bool:
-        """Whether any of its group was there."""
+        """Signal its process group, and say whether any of it was still there."""
         with contextlib.suppress(OSError):
             os.killpg(self.pid, number)
             return True

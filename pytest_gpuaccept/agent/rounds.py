@@ -6,13 +6,11 @@ import contextlib
 import importlib
 import os
 import time
+from typing import Any
 
 from . import signals
-from .basics import SETUP_SECONDS, TYPE_CHECKING, Interrupted, Refusal, identity, utc, write_json
+from .basics import MOST_FRAMES, SETUP_SECONDS, Failure, Interrupted, frames_of, identity, utc, write_json
 from .job import Job, Task
-
-if TYPE_CHECKING:
-    from typing import Any
 
 
 def module_of(kind: str) -> Any:
@@ -20,7 +18,7 @@ def module_of(kind: str) -> Any:
 
 
 def run_round(task: Task, folder: str, plan: dict[str, Any]) -> bool:
-    """Whether it ran to its end."""
+    """Run it, and say whether it ran to its end."""
     os.makedirs(folder, exist_ok=True)
     job, started, began = Job(task, folder, plan), time.time(), time.monotonic()
     record = {"kind": plan["kind"], "args": plan["args"], "host": identity(), "started": started, "utc": utc(started)}
@@ -35,10 +33,10 @@ def run_round(task: Task, folder: str, plan: dict[str, Any]) -> bool:
             module_of(plan["kind"]).run(job)
         record.update(status="done")
     except Interrupted as interruption:
-        record.update(status="stopped" if str(interruption) == signals.STOPPED else "error", error=str(interruption))
+        record.update(interruption.as_record(), status="stopped" if interruption.code == "job_stopped" else "error")
         raise
     except Exception as error:
-        record.update(status="error", error=explain(error))
+        record.update(explain(error).as_record(), status="error")
     finally:
         with signals.held():
             job.stop_processes()
@@ -47,9 +45,12 @@ def run_round(task: Task, folder: str, plan: dict[str, Any]) -> bool:
     return bool(record["status"] == "done")
 
 
-def explain(error: BaseException) -> str:
-    if isinstance(error, (Refusal, Interrupted)):
-        return str(error)
+def explain(error: BaseException) -> Failure:
+    if isinstance(error, Failure):
+        return error
+    if isinstance(error, OSError) and error.filename:
+        return Failure("host_file_error", "{path}: {said}", path=error.filename, said=error.strerror or error)
     if isinstance(error, OSError):
-        return f"{error.filename or 'on the host'}: {error.strerror or error}"
-    return f"gpuaccept's own agent failed ({type(error).__name__}: {error})"
+        return Failure("host_system_error", "on the host: {said}", said=error.strerror or error)
+    wording, frames = "gpuaccept's own agent failed ({exception}: {said})", frames_of(error)[-MOST_FRAMES:]
+    return Failure("agent_crashed", wording, exception=type(error).__name__, said=error, traceback=frames)

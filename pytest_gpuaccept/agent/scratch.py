@@ -6,12 +6,11 @@ import contextlib
 import itertools
 import os
 import re
+import shutil
 import time
+from typing import Any
 
-from .basics import TYPE_CHECKING, Refusal
-
-if TYPE_CHECKING:
-    from typing import Any
+from .basics import Refusal
 
 _NAME = re.compile(r"\.gpuaccept-(\d+)-[0-9a-f]{16}")
 CLOCK_SKEW_SECONDS = 86400  # other hosts may share the volume
@@ -31,15 +30,24 @@ def reserve(mount: dict[str, Any]) -> int:
 def check_space(mount: dict[str, Any], needed: int) -> None:
     if needed and mount["size"] and needed > mount["available"] - reserve(mount):
         raise Refusal(
-            f"{mount['path']} has {mount['available'] / 1e9:,.2f} GB free, and the test needs {needed / 1e9:,.2f} GB "
-            f"while leaving {reserve(mount) / 1e9:,.2f} GB for the tenant; free some space or test with less"
+            "too_little_space",
+            "{path} has {free:,.2f} GB free, and the test needs {needed:,.2f} GB while leaving {reserve:,.2f} GB for "
+            "the tenant; free some space or test with less",
+            path=mount["path"],
+            free=mount["available"] / 1000000000.0,
+            needed=needed / 1000000000.0,
+            reserve=reserve(mount) / 1000000000.0,
         )
 
 
 def check_size_is_known(mount: dict[str, Any]) -> None:
     """For a load that sizes itself by the free space."""
     if mount["network"] or mount["quota"]:
-        raise Refusal(f"{mount['path']} may show its pool's free space, and not your quota's; state `working_set`")
+        raise Refusal(
+            "free_space_unknown",
+            "{path} may show its pool's free space, and not your quota's; state `working_set`",
+            path=mount["path"],
+        )
 
 
 def create(folder: str) -> None:
@@ -47,11 +55,16 @@ def create(folder: str) -> None:
         os.mkdir(folder, 0o700)
     except OSError as error:
         parent = os.path.dirname(folder)
-        raise Refusal(f"cannot write in {parent}: {error.strerror}; `path` must be a folder of the tenant's") from None
+        raise Refusal(
+            "path_unwritable",
+            "cannot write in {path}: {said}; `path` must be a folder of the tenant's",
+            path=parent,
+            said=error.strerror,
+        ) from None
 
 
 def is_gone(folder: str) -> bool:
-    """A broken volume gives another error, and may show the folder again once it is mended."""
+    """Whether it was removed. A broken volume gives another error, and may show it again once it is mended."""
     try:
         os.lstat(folder)
     except OSError as error:
@@ -60,14 +73,12 @@ def is_gone(folder: str) -> bool:
 
 
 def remove(folder: str) -> None:
-    import shutil
-
     if _NAME.fullmatch(os.path.basename(folder)) and not os.path.islink(folder):
         shutil.rmtree(folder, ignore_errors=True)
 
 
 def remove_abandoned(parent: str) -> None:
-    """A rebuilt host has lost its list of scratch folders, but the volume still holds them."""
+    """Remove expired scratch folders. A rebuilt host has lost its list of them, but the volume still holds them."""
     with contextlib.suppress(OSError), os.scandir(parent) as entries:
         for entry in itertools.islice(entries, MOST_ENTRIES_SEARCHED):
             match = _NAME.fullmatch(entry.name)

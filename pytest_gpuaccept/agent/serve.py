@@ -8,15 +8,13 @@ import os
 import stat
 import sys
 import time
+from typing import Any
 
 from . import frames, spool
-from .basics import TYPE_CHECKING, Refusal, identity, list_folder, write_json
+from .basics import Failure, Refusal, identity, list_folder, write_json
 from .rounds import explain
 from .site import Site
 from .worker import Worker
-
-if TYPE_CHECKING:
-    from typing import Any
 
 PIECE_BYTES = 1 << 20
 LARGEST_RUN_OF_PIECES = 1 << 16  # small files travel together
@@ -74,7 +72,10 @@ class Agent:
             if time.monotonic() >= deadline:
                 return {"state": "running"}
             worker = self._workers.get(folder.path)
-            worker.wait(0.03) if worker and not worker.idle else time.sleep(0.03)
+            if worker and not worker.idle:
+                worker.wait(0.03)
+            else:
+                time.sleep(0.03)
         return self._finish(folder)
 
     def on_forget(self, request: dict[str, Any], payload: bytes) -> dict[str, Any]:
@@ -117,7 +118,11 @@ class Agent:
             worker = Worker(self.site)
             if not worker.start(folder, start, payload):
                 worker.dismiss()
-                raise Refusal(f"no job can start in {self.site.root()}; is it full? Set `workdir` in the hosts file")
+                raise Refusal(
+                    "job_cannot_start",
+                    "no job can start in {folder}; is it full? Set `workdir` in the hosts file",
+                    folder=self.site.root(),
+                )
         self._workers[folder.path] = worker
 
     def _finish(self, folder: spool.JobFolder) -> dict[str, Any]:
@@ -127,7 +132,8 @@ class Agent:
                 self._spare.dismiss()
             self._spare = worker
         if (ending := folder.ending) is None:
-            ending = {"error": "the job died on the host: it was killed, or the host restarted", "died": True}
+            died = Failure("job_died", "the job died on the host: it was killed, or the host restarted")
+            ending = {**died.as_record(), "died": True}
             folder.clean_up()
         for round_name in folder.rounds():
             for name in list_folder(f"{folder.path}/{round_name}"):
@@ -154,6 +160,6 @@ def main() -> None:
             try:
                 reply = getattr(agent, "on_" + request["op"])(request, payload)
             except Exception as error:
-                reply = {"refused": explain(error)}
+                reply = explain(error).as_record("refused")
             agent.send(reply)
     os._exit(0)

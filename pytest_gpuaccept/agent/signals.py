@@ -4,19 +4,14 @@ from __future__ import annotations
 
 import contextlib
 import signal
+from typing import Any, Iterator
 
-from .basics import TYPE_CHECKING, Interrupted
-
-if TYPE_CHECKING:
-    from typing import Any, Iterator
-
-STOPPED = "the job was stopped on the host"
-OVERDUE = "the job passed its deadline on the host"
+from .basics import Interrupted
 
 
 class _State:
     holds = 0
-    pending = ""
+    pending: Interrupted | None = None
     raised = False
 
 
@@ -45,7 +40,9 @@ def _ignore(*_: Any) -> None:
 
 
 def _interrupt(number: int, _: Any) -> None:
-    _State.pending = _State.pending or (OVERDUE if number == signal.SIGALRM else STOPPED)
+    overdue = Interrupted("job_past_deadline", "the job passed its deadline on the host")
+    stopped = Interrupted("job_stopped", "the job was stopped on the host")
+    _State.pending = _State.pending or (overdue if number == signal.SIGALRM else stopped)
     _raise_if_due()
 
 
@@ -53,4 +50,4 @@ def _raise_if_due() -> None:
     # Only once, so that a second Ctrl-C cannot cut the clean-up short.
     if _State.pending and not _State.holds and not _State.raised:
         _State.raised = True
-        raise Interrupted(_State.pending)
+        raise _State.pending

@@ -4,11 +4,9 @@ from __future__ import annotations
 
 import os
 import stat
+from typing import Any
 
-from .basics import TYPE_CHECKING, Refusal
-
-if TYPE_CHECKING:
-    from typing import Any
+from .basics import Names, Refusal
 
 # A shell that is not interactive often has none of these on its PATH.
 USUAL_PLACES = (
@@ -24,7 +22,7 @@ class Site:
         self._folder_name = f"{settings['run']}@{settings['host']}"
         workdir = settings.get("workdir")
         # /var/tmp outlives a reboot, and unlike a home folder it is not shared between hosts.
-        self._bases = [workdir] if workdir else ["/var/tmp", "/tmp", os.environ.get("TMPDIR", "~"), "/dev/shm"]
+        self.bases = [workdir] if workdir else ["/var/tmp", "/tmp", os.environ.get("TMPDIR", "~"), "/dev/shm"]
         self._inherited = {name: value for name, value in os.environ.items() if name != "BASH_ENV"}
         places = [*settings.get("path", []), *os.environ.get("PATH", "").split(":"), *USUAL_PLACES.split(":")]
         self._places = [place for place in dict.fromkeys(map(os.path.expanduser, places)) if os.path.isabs(place)]
@@ -35,14 +33,18 @@ class Site:
         """The folder that holds every run's jobs for this user; empty if there is none and `create` is off."""
         if self._root and os.path.isdir(self._root):
             return self._root
-        roots = [os.path.join(os.path.expanduser(base), f"gpuaccept-{os.getuid()}") for base in self._bases]
+        roots = [os.path.join(os.path.expanduser(base), f"gpuaccept-{os.getuid()}") for base in self.bases]
         usable = next((root for root in roots if _is_private(root)), "")
         if create and not usable:
             usable = next((root for root in roots if _make_private(root)), "")
             if not usable:
-                raise Refusal(f"cannot write in {' or '.join(self._bases)}; set `workdir` in the hosts file")
+                raise self.unwritable()
         self._root = usable
         return usable
+
+    def unwritable(self) -> Refusal:
+        wording = "cannot write in {folders: or }; set `workdir` in the hosts file"
+        return Refusal("workdir_unwritable", wording, folders=Names(self.bases))
 
     def run_folder(self, create: bool = True) -> str:
         root = self.root(create)
@@ -66,8 +68,10 @@ class Site:
         path = self.find(tool)
         if path is None:
             raise Refusal(
-                f"{tool} is not on this host; install it, name its folder under `path` in the hosts file, or put it "
-                "in a folder on the controller and name that under `tools`, which needs no root or internet"
+                "tool_missing",
+                "{tool} is not on this host; install it, name its folder under `path` in the hosts file, or put it in "
+                "a folder on the controller and name that under `tools`, which needs no root or internet",
+                tool=tool,
             )
         return path
 

@@ -6,14 +6,13 @@ import contextlib
 import fcntl
 import json
 import os
+import shutil
 import signal
 import time
+from typing import Any
 
 from . import scratch
-from .basics import TYPE_CHECKING, append_line, identity, list_folder, read_json, read_lines, start_ticks, write_json
-
-if TYPE_CHECKING:
-    from typing import Any
+from .basics import append_line, identity, list_folder, read_json, read_lines, start_ticks, write_json
 
 UNFETCHED_DAYS = 45
 _STATE = ".state"
@@ -31,7 +30,7 @@ def try_lock(path: str, kind: int = fcntl.LOCK_EX, create: bool = True) -> int |
 
 
 def is_locked(path: str, against: int = fcntl.LOCK_SH) -> bool:
-    """Shared by default, so that two who only look do not take each other for the holder."""
+    """Whether another process holds the lock. The test takes a shared one, so two tests do not see each other."""
     try:
         handle = try_lock(path, against, create=False)  # a look must not bring back a file that is being removed
     except (FileNotFoundError, NotADirectoryError):
@@ -57,7 +56,7 @@ class JobFolder:
 
     @property
     def ending(self) -> dict[str, Any] | None:
-        """None for a job that runs, or that died."""
+        """How the job ended; None if it still runs, or died."""
         ending: dict[str, Any] | None = self._state().get("ending")
         return ending
 
@@ -67,7 +66,7 @@ class JobFolder:
 
     @property
     def stopped_by_us(self) -> bool:
-        """A host that shuts down sends the same signal."""
+        """Whether the controller stopped it. A host that shuts down sends the same signal."""
         return os.path.exists(self._stop_mark)
 
     def rounds(self) -> list[str]:
@@ -91,14 +90,14 @@ class JobFolder:
         append_line(self._belongings, {"scratch": folder})
 
     def disowns_scratch(self, folder: str) -> None:
-        """It is meant to outlive the job."""
+        """Keep this scratch folder after the job has ended."""
         append_line(self._belongings, {"kept": folder})
 
     def owns_process(self, pid: int) -> None:
         append_line(self._belongings, {"pid": pid, "ticks": start_ticks(pid), "boot_id": identity()["boot_id"]})
 
     def forget_what_is_gone(self) -> None:
-        """All processes have ended; a long job's list would otherwise grow with every round."""
+        """Drop ended processes and removed folders from the list, which would grow with every round of a long job."""
         items = (item for item in read_lines(self._belongings) if "pid" not in item)
         left = [item for item in items if "scratch" not in item or not scratch.is_gone(item["scratch"])]
         with open(self._belongings + ".part", "w") as file:
@@ -106,7 +105,7 @@ class JobFolder:
         os.replace(self._belongings + ".part", self._belongings)
 
     def clean_up(self) -> list[str]:
-        """Also for a job that was killed before it could do so itself. Returns the folders that are left."""
+        """Remove the job's processes and scratch folders, even if it was killed. Returns the folders that are left."""
         belongings = read_lines(self._belongings)
         for item in belongings:
             same = item.get("ticks") and item["ticks"] == start_ticks(item["pid"])
@@ -144,17 +143,8 @@ def jobs_in(run_folder: str) -> list[JobFolder]:
 
 
 def remove_tree(folder: str) -> None:
-    """Within our own private folder, where no one can swap in a link meanwhile. Importing shutil takes longer."""
-    if not os.path.islink(folder):
-        _remove_all_of(folder)
-
-
-def _remove_all_of(folder: str) -> None:
-    with contextlib.suppress(OSError):
-        for entry in list(os.scandir(folder)):
-            with contextlib.suppress(OSError):
-                _remove_all_of(entry.path) if entry.is_dir(follow_symlinks=False) else os.remove(entry.path)
-        os.rmdir(folder)
+    """Remove one of our own folders. A link is left alone."""
+    shutil.rmtree(folder, ignore_errors=True)
 
 
 def sweep(root: str) -> None:

@@ -17,13 +17,17 @@ def receive(folder: str, offset: int, piece: bytes) -> None:
 
 def unpack(folder: str, sha256: str) -> None:
     if os.statvfs(os.path.dirname(folder)).f_flag & os.ST_NOEXEC:
-        raise Refusal(f"programs cannot run from {os.path.dirname(folder)}; set `workdir` in the hosts file")
+        raise Refusal(
+            "workdir_noexec",
+            "programs cannot run from {folder}; set `workdir` in the hosts file",
+            folder=os.path.dirname(folder),
+        )
     digest = hashlib.sha256()
     with open(folder + ".tar", "rb") as file:
         for piece in iter(lambda: file.read(1 << 20), b""):
             digest.update(piece)
     if digest.hexdigest() != sha256:
-        raise Refusal("the tools folder changed on its way to the host")
+        raise Refusal("tools_changed", "the tools folder changed on its way to the host")
     remove_tree(folder + ".part")
     with tarfile.open(folder + ".tar") as archive:
         archive.extractall(folder + ".part")

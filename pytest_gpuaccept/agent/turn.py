@@ -23,7 +23,11 @@ def taking_turn(site: Site) -> Iterator[None]:
         if handle is not None:
             break
         if time.monotonic() > deadline:
-            raise Refusal(f"run {other} is loading this host; wait for it, or end it with `gpuaccept stop`")
+            raise Refusal(
+                "host_loaded_by_run",
+                "run {run} is loading this host; wait for it, or end it with `gpuaccept stop`",
+                run=other,
+            )
         time.sleep(0.1)
     try:
         yield

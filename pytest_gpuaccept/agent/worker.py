@@ -5,23 +5,21 @@ from __future__ import annotations
 import contextlib
 import os
 import select
+from typing import Any
 
 from . import frames, signals
-from .basics import TYPE_CHECKING, Interrupted
+from .basics import Failure, Interrupted
 from .job import Task
 from .rounds import explain, run_round
 from .site import Site
 from .spool import JobFolder, try_lock
-
-if TYPE_CHECKING:
-    from typing import Any
 
 STARTED, ENDED = b"s", b"e"
 IDLE_SECONDS = 600
 
 
 class Worker:
-    """Quick jobs share one, as a fork costs more than they do. A load ends its worker, with all that it has changed."""
+    """A process that runs jobs. Quick jobs share one, as a fork costs more than they do; a load has its own."""
 
     def __init__(self, site: Site) -> None:
         self._site = site
@@ -39,7 +37,7 @@ class Worker:
         os.close(news)
 
     def start(self, folder: JobFolder, request: dict[str, Any], payload: bytes) -> bool:
-        """False if this worker has gone."""
+        """Give it a job, and say whether it took it; not if this worker has gone."""
         order = memoryview(frames.encode({**request, "folder": folder.path, "tools": self._site.handed_tools}, payload))
         try:
             while order:
@@ -118,10 +116,11 @@ def _work(task: Task, request: dict[str, Any]) -> dict[str, Any]:
             signals.set_deadline(task.lifetime)
             for plan in request["rounds"]:
                 if not run_round(task, os.path.join(task.folder.path, plan["name"]), plan):
-                    ending["error"] = "an earlier round failed"
+                    ending = Failure("earlier_round_failed", "an earlier round failed").as_record()
                     break
     except (Exception, Interrupted) as error:
-        ending = {"error": explain(error), "stopped": str(error) == signals.STOPPED and task.folder.stopped_by_us}
+        failure = explain(error)
+        ending = {**failure.as_record(), "stopped": failure.code == "job_stopped" and task.folder.stopped_by_us}
     task.folder.end(ending)
     return ending
 

@@ -61,7 +61,7 @@ class Delivery:
         self._start_again()
 
     def receive(self, name: str, piece: bytes) -> None:
-        """An empty name means that the link dropped, and the files will come again."""
+        """Add a piece to a file. An empty name means that the link dropped, and the files will come again."""
         if not name:
             self._start_again()
             return
@@ -73,43 +73,44 @@ class Delivery:
         if self._size > LARGEST_DELIVERY or len(self._names) > MOST_FILES:
             limit = LARGEST_DELIVERY >> 30
             raise Unmeasurable("too_much_evidence", t"the host sent more evidence than the limit of {limit} GiB")
-        with open(f"{self._dock(round_name)}/{file}", "ab") as stored:
+        with open(f"{self._staging_folder(round_name)}/{file}", "ab") as stored:
             stored.write(piece)
 
     def store(self, why_missing: Reason, flushed: bool = False) -> None:
         for name in self._rounds:
             if self._directory.has([name]):
                 continue
-            dock = self._dock(name)
+            staging = self._staging_folder(name)
             if f"{name}/{RECORD}" not in self._names:
                 self._directory.put_failure(name + UNFINISHED, why_missing)
-            for file in os.listdir(dock) if flushed else ():
-                with open(f"{dock}/{file}", "rb") as stored:
-                    os.fsync(stored.fileno())
-            os.rename(dock, f"{self._directory.folder}/{name}")
+            if flushed:
+                for file in os.listdir(staging):
+                    with open(f"{staging}/{file}", "rb") as stored:
+                        os.fsync(stored.fileno())
+            os.rename(staging, f"{self._directory.folder}/{name}")
 
     def set_aside(self) -> None:
         """An attempt that was stopped stays in the evidence, but is not judged."""
-        if self._docks:
+        if self._staged:
             places = (self._directory.folder / f"stopped-{number}" for number in itertools.count(1))
             place = next(place for place in places if not place.exists())
             place.mkdir()
-            for name, dock in self._docks.items():
-                os.rename(dock, place / name)
+            for name, staging in self._staged.items():
+                os.rename(staging, place / name)
         self._start_again()
 
     def _start_again(self) -> None:
         self._size = 0
         self._names: set[str] = set()
-        self._docks: dict[str, str] = {}
+        self._staged: dict[str, str] = {}
 
-    def _dock(self, round_name: str) -> str:
+    def _staging_folder(self, round_name: str) -> str:
         """The folder where a round's files gather; emptied of any earlier delivery's."""
-        if round_name not in self._docks:
-            dock = self._docks[round_name] = f"{self._directory.folder}/{round_name}{UNFINISHED}"
+        if round_name not in self._staged:
+            staging = self._staged[round_name] = f"{self._directory.folder}/{round_name}{UNFINISHED}"
             try:
-                os.makedirs(dock)
+                os.makedirs(staging)
             except FileExistsError:
-                shutil.rmtree(dock)
-                os.mkdir(dock)
-        return self._docks[round_name]
+                shutil.rmtree(staging)
+                os.mkdir(staging)
+        return self._staged[round_name]

@@ -11,7 +11,7 @@ from ..language.text import one_line
 from ..reasons import Reason, Why
 
 LONGEST_SENTENCE = 600
-MOST_VALUES = 20
+MOST_VALUES = 50
 DEEPEST_NESTING = 8
 
 
@@ -95,8 +95,7 @@ class JobRecord(TypedDict, total=False):
     facts: dict[str, Any]
     others: OthersUse
     error: str  # the sentence that was made from `why`
-    why: Why
-    traceback: list[str]  # where the agent itself crashed
+    why: Why  # where the agent itself crashed, its values hold the `traceback`
 
 
 def is_record(stored: object) -> TypeIs[JobRecord]:

@@ -3,7 +3,7 @@
 import contextlib
 from collections.abc import Iterator, Mapping, Sequence
 
-from ..agent.basics import frames_of
+from ..agent.basics import MOST_FRAMES, frames_of
 from ..errors import Unmeasurable
 from ..evidence.record import on_host
 from ..evidence.round import Round
@@ -21,7 +21,7 @@ Evidence = Mapping[str, Sequence[Round]]
 def read_arm(terms: Terms, arm: str, evidence: Evidence, context: Context, total: bool = False) -> Findings:
     measure, method = terms.measure, terms.baseline if arm == "baseline" else terms.method
     by_host = valid_rounds(terms, arm, evidence, named=total)
-    with _misreading_is_an_error():
+    with _misreading_is_an_error(terms):
         if total:
             together = (dict(zip(by_host, same, strict=True)) for same in zip(*by_host.values(), strict=True))
             findings = over_repeats([measure.read_total(method, each) for each in together])
@@ -41,14 +41,14 @@ def comparable(terms: Terms, main: Findings, baseline: Findings) -> Findings:
 def identity_of(terms: Terms, arm: str, rounds: Sequence[Round]) -> dict[str, str]:
     """What the arm measured, as its first round names it; empty if that round failed."""
     first = next((each for plan, each in zip(terms.rounds, rounds, strict=True) if plan.arm == arm), None)
-    with contextlib.suppress(Unmeasurable), _misreading_is_an_error():
+    with contextlib.suppress(Unmeasurable), _misreading_is_an_error(terms):
         if first:
             return {one_line(key): one_line(value) for key, value in terms.measure.identity(first.valid()).items()}
     return {}
 
 
 def valid_rounds(terms: Terms, arm: str, evidence: Evidence, named: bool) -> dict[str, list[Round]]:
-    """A failed round ends the job, so the first failure in either arm is the cause."""
+    """The arm's rounds by host. A failed round ends the job, so the first failure in either arm is the cause."""
     planned, failures = terms.rounds, []
     for host, rounds in evidence.items():
         failed = [(plan.arm, why) for plan, each in zip(planned, rounds, strict=True) if (why := each.failure)]
@@ -66,13 +66,15 @@ def valid_rounds(terms: Terms, arm: str, evidence: Evidence, named: bool) -> dic
 
 
 @contextlib.contextmanager
-def _misreading_is_an_error() -> Iterator[None]:
-    """What a parser raises on output of a shape that it has not met."""
+def _misreading_is_an_error(terms: Terms) -> Iterator[None]:
+    """Turn a parser's crash on unfamiliar output into a reason that says where it happened."""
     try:
         yield
     except (ValueError, LookupError, TypeError, AttributeError, ArithmeticError, RecursionError) as error:
-        exception, frames = one_line(repr(error)), frames_of(error)
-        place = [frame for frame in frames if frame.startswith("pytest_gpuaccept.")][-1]
+        # Libraries are left out, as their lines differ between machines and the result must not.
+        ours = ("pytest_gpuaccept.", f"{type(terms.measure).__module__}:")
+        frames = [frame for frame in frames_of(error) if frame.startswith(ours)][-MOST_FRAMES:]
+        exception, place = one_line(repr(error)), frames[-1]
         misread = Unmeasurable("misread", t"gpuaccept could not read the evidence ({exception} at {place})")
         misread.why.values["traceback"] = frames
         raise misread from error

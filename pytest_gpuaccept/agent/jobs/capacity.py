@@ -74,7 +74,7 @@ class _Filler:
             self._errors.append(OSError("stopped"))
         for error in failures:
             if error.errno not in (errno.ENOSPC, errno.EDQUOT):
-                raise Refusal(f"writing to prove the space failed: {error.strerror}")
+                raise Refusal("fill_failed", "writing to prove the space failed: {said}", said=error.strerror)
         # A network filesystem refuses late, so the last unflushed pieces may or may not have fitted.
         return {"written": sum(self._written), "full": bool(failures), "unsure": len(failures) * 16 * PIECE_BYTES}
 

@@ -33,7 +33,7 @@ def run(job: Job) -> None:
     if not args["load_from"]:
         _load(job, saved)
     elif job.ask(saved) != "loaded":
-        raise Refusal("`load_from` needs the controller, so it cannot be part of a soak")
+        raise Refusal("load_from_in_soak", "`load_from` needs the controller, so it cannot be part of a soak")
     # Now, so that the next round has the space and does not share the volume with the removal.
     with signals.held():
         scratch.remove(folder)
@@ -56,7 +56,12 @@ def _save_by_command(job: Job, folder: str) -> dict[str, Any]:
     size = sum(_less_holes(*file) for file in _files(folder))
     job.facts["save"] = clock.record(size, ended)
     if size < SMALLEST_SHARE * job.args["size"]:
-        raise Refusal(f"`save` left {size:,} bytes in $CHECKPOINT_DIR, and `size` is {job.args['size']:,}")
+        raise Refusal(
+            "checkpoint_wrong_size",
+            "`save` left {saved:,} bytes in $CHECKPOINT_DIR, and `size` is {size:,}",
+            saved=size,
+            size=job.args["size"],
+        )
     return {"folder": folder}
 
 
@@ -100,7 +105,11 @@ def _seen_from_here(saved: dict[str, Any], mount: dict[str, Any]) -> dict[str, A
     deadline = time.monotonic() + (VISIBLE_SECONDS if mount["network"] else 0)
     while not all(map(os.path.exists, paths)):
         if time.monotonic() > deadline:
-            raise Refusal(f"the checkpoint is not in {mount['path']} there; both need one shared volume and one user")
+            raise Refusal(
+                "checkpoint_not_shared",
+                "the checkpoint is not in {path} there; both need one shared volume and one user",
+                path=mount["path"],
+            )
         time.sleep(0.2)
     return saved
 

@@ -25,7 +25,9 @@ def run(job: Job) -> None:
         return
     members, size = args["members"], str(args["message_size"])
     if gpus * max(len(members), 1) < 2:
-        raise Refusal("a collective takes two GPUs or more; use `scope: total` to run it across hosts")
+        raise Refusal(
+            "collective_one_gpu", "a collective takes two GPUs or more; use `scope: total` to run it across hosts"
+        )
     libraries = [f"{name}={os.environ[name]}" for name in ("LD_LIBRARY_PATH",) if name in os.environ]
     test = [program, "-b", size, "-e", size, "-n", str(args["iterations"]), "-w", "5", "-c", "1"]
     test = ["env", *libraries, *args["environment"], *LOGGING, *test, "-g", "1" if members else str(gpus)]
@@ -57,5 +59,5 @@ def _count_gpus(job: Job) -> int:
         nodes = (read_text(f"{KFD_NODES}/{node}/properties") for node in list_folder(KFD_NODES))
         count = sum(bool(re.search(r"^simd_count [1-9]", node, re.MULTILINE)) for node in nodes)
     if not count:
-        raise Refusal("no GPU was found here; state `gpus`")
+        raise Refusal("collective_no_gpu", "no GPU was found here; state `gpus`")
     return count

@@ -11,7 +11,7 @@ import time
 import urllib.parse
 
 from .. import network
-from ..basics import Refusal, write_json
+from ..basics import Failure, Refusal, write_json
 from ..job import Job
 from ..meter import Meter, Over
 
@@ -22,7 +22,10 @@ FIRST_UPLOAD, LARGEST_UPLOAD = 1 << 16, 1 << 26
 def run(job: Job) -> None:
     args = job.args
     if not args["allowance"]:
-        raise Refusal("an interrupted attempt may have used this test's share of `traffic_cap`; start a new run")
+        raise Refusal(
+            "egress_share_used",
+            "an interrupted attempt may have used this test's share of `traffic_cap`; start a new run",
+        )
     url = urllib.parse.urlsplit(args["url"])
     route = job.facts["route"] = network.route_to(url.hostname or "")
     tls = ssl.create_default_context() if url.scheme == "https" else None
@@ -45,10 +48,12 @@ def run(job: Job) -> None:
         job.facts.update(traffic=meter.totals()[1], held=meter.held / len(streams), cpu=time.process_time() - cpu)
     write_json(os.path.join(job.folder, "received.json"), log)
     job.facts.update(idle=sum(each.idle for each in streams) / len(streams), requests=sum(s.accepted for s in streams))
-    if failure := next((stream.failure for stream in streams if stream.failure), ""):
-        raise Refusal(f"{url.hostname}: {failure}")
+    if failure := next((stream.failure for stream in streams if stream.failure), None):
+        raise Refusal("egress_failed", "{site}: {failure}", site=url.hostname, failure=failure)
     if not all(stream.accepted for stream in streams):
-        raise Refusal(f"{url.hostname} did not answer every stream within `duration`")
+        raise Refusal(
+            "egress_streams_unanswered", "{site} did not answer every stream within `duration`", site=url.hostname
+        )
 
 
 class Stream(threading.Thread):
@@ -61,7 +66,7 @@ class Stream(threading.Thread):
         self._url, self._address, self._tls, self._meter, self._sending = url, address, tls, meter, sending
         self._piece = bytearray(os.urandom(meter.piece))
         self._upload = FIRST_UPLOAD  # small, so that a refusal shows at once
-        self.failure = ""
+        self.failure: Failure | None = None
         self.accepted = 0
         self.idle = 0.0  # seconds spent waiting for a connection or an answer
 
@@ -74,7 +79,8 @@ class Stream(threading.Thread):
             pass
         except Exception as error:
             if not self._meter.over.is_set():
-                self.failure = str(error)[:300] or type(error).__name__
+                said = Failure("egress_error", "{said}", said=str(error)[:300] or type(error).__name__)
+                self.failure = error if isinstance(error, Refusal) else said
                 self._meter.over.set()
 
     def _one_connection(self) -> None:
@@ -110,8 +116,10 @@ class Stream(threading.Thread):
         with client.getresponse() as response:
             self.idle += time.monotonic() - began
             if not 200 <= response.status < 300:
-                moved = response.getheader("Location", "").partition("?")[0]
-                raise Refusal(f"HTTP {response.status}" + (f"; it redirects to {moved}, so name that" if moved else ""))
+                why = Refusal("http_status", "HTTP {status}", status=response.status)
+                if url := response.getheader("Location", "").partition("?")[0][:250]:
+                    raise Refusal("http_redirect", "{why}; it redirects to {url}, so name that", why=why, url=url)
+                raise why
             self.accepted += 1
             # An upload's answer is not part of the test, and nothing holds a long one back.
             if self._sending and (response.length is None or response.length > FIRST_UPLOAD // 4):
@@ -120,7 +128,7 @@ class Stream(threading.Thread):
             while response.readinto(self._piece):
                 self._meter.pace()
             if response.length:
-                raise Refusal("the server hung up in the middle of its answer")
+                raise Refusal("egress_hung_up", "the server hung up in the middle of its answer")
 
     def _send_body(self, client: http.client.HTTPConnection) -> None:
         client.putheader("Content-Type", "application/octet-stream")

@@ -18,7 +18,12 @@ def run(job: Job) -> None:
     args, mount = job.args, job.storage()
     job.facts.update(host_facts())
     if mount["inodes"] and args["files"] > mount["free_inodes"] // 2:
-        raise Refusal(f"{mount['path']} has room for only {mount['free_inodes']:,} more files; test with under half")
+        raise Refusal(
+            "few_inodes",
+            "{path} has room for only {free:,} more files; test with under half",
+            path=mount["path"],
+            free=mount["free_inodes"],
+        )
     folder = job.scratch(mount, args["files"] * aligned(args["file_size"]))
     plan = json.dumps({"folder": folder, **{key: args[key] for key in ("files", "file_size", "jobs", "batches")}})
     program = programs.place("small_files", job.folder)

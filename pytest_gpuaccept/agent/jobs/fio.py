@@ -9,7 +9,7 @@ import time
 from typing import Any
 
 from .. import scratch
-from ..basics import Refusal
+from ..basics import Refusal, no_direct_io
 from ..job import Job
 from ..process import Process
 from ..resources import host_facts
@@ -40,7 +40,11 @@ def run(job: Job) -> None:
 def _engine(job: Job) -> str:
     version = job.run("version", ["fio", "--version"]).check().stdout.strip()
     if not re.match(r"fio-([3-9]|\d\d)", version):
-        raise Refusal(f"{version[:40]} is too old; install fio 3 or later, or hand one over under `tools`")
+        raise Refusal(
+            "fio_too_old",
+            "{version} is too old; install fio 3 or later, or hand one over under `tools`",
+            version=version[:40],
+        )
     if job.args["engine"] != "auto":
         return str(job.args["engine"])
     # Some distributions ship libaio as a plug-in, which the list of all engines leaves out.
@@ -54,7 +58,9 @@ def _prepare(job: Job, mount: dict[str, Any]) -> dict[str, Any]:
     room = (mount["available"] - scratch.reserve(mount)) // job.task.sharers
     size = args["working_set"] or min(args["largest_default"], room // 4)
     if not args["working_set"] and size < SMALLEST_DEFAULT:
-        raise Refusal(f"{mount['path']} has too little free space for a working set; free some")
+        raise Refusal(
+            "fio_no_space", "{path} has too little free space for a working set; free some", path=mount["path"]
+        )
     # Whole blocks, and whole MiB for the fill.
     grain = next(MIB * n for n in range(1, args["block_size"] + 1) if MIB * n % args["block_size"] == 0)
     file_size = -(-size // args["jobs"] // grain) * grain
@@ -64,7 +70,7 @@ def _prepare(job: Job, mount: dict[str, Any]) -> dict[str, Any]:
         return {"folder": folder, "file_size": file_size, "written": False}
     written = _fill(job, folder, file_size, 0 if args["working_set"] else args["fill_seconds"])
     if written < grain:
-        raise Refusal("the volume took too little data to test with; state `working_set`")
+        raise Refusal("fio_small_layout", "the volume took too little data to test with; state `working_set`")
     return {"folder": folder, "file_size": written // grain * grain, "written": True}
 
 
@@ -101,12 +107,12 @@ def _fill(job: Job, folder: str, file_size: int, seconds: float) -> int:
     fill = job.start("fill", [*command, "--end_fsync=1"], 300 + (seconds or file_size * jobs / SLOWEST_FILL))
     _wait_unless_frozen(fill)
     if "O_DIRECT" in fill.stdout + fill.stderr or "direct=1" in fill.stderr:
-        raise Refusal("this filesystem refuses direct I/O, and without it the page cache would be measured")
+        raise no_direct_io()
     text = fill.check().stdout
     report = json.JSONDecoder().raw_decode(text, text.index("{\n"))[0]
     written = min(0 if each["error"] else int(each["write"]["io_bytes"]) for each in report["jobs"])
     if len(report["jobs"]) != jobs or (not seconds and written < file_size):
-        raise Refusal("the working set was not written in full")
+        raise Refusal("fio_short_layout", "the working set was not written in full")
     return written
 
 
@@ -115,7 +121,9 @@ def _wait_unless_frozen(fill: Process) -> None:
     awake = time.monotonic()
     while not fill.ended_within(0.05):
         if time.monotonic() - awake > FROZEN_SECONDS:
-            raise Refusal("the host was frozen while the working set was being written; run it again")
+            raise Refusal(
+                "fio_frozen_layout", "the host was frozen while the working set was being written; run it again"
+            )
         awake = time.monotonic()
 
 

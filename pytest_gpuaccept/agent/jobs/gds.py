@@ -46,7 +46,7 @@ def _fill(job: Job, mount: dict[str, Any], size: int) -> str:
     folder = job.scratch(mount, size * job.args["jobs"])
     plan = shards.plan_shards(folder, size * job.args["jobs"], job.args["jobs"], 4 * MIB, 2)
     if not buffers.writes_directly(folder):
-        raise Refusal("this filesystem refuses direct I/O, which GPUDirect Storage needs")
+        raise Refusal("gds_no_direct_io", "this filesystem refuses direct I/O, which GPUDirect Storage needs")
     shards.save(plan, True)
     for number, path in enumerate(shards.shard_paths(plan)):
         os.rename(path, os.path.join(folder, f"gdsio.{number}"))

@@ -9,7 +9,7 @@ import time
 from typing import Any, Callable
 
 from .. import programs
-from ..basics import Refusal
+from ..basics import Failure, Refusal
 from ..gpu_tools import survey
 from ..job import Job
 from ..process import Process
@@ -73,7 +73,7 @@ def _wait(workers: list[Process], done: Callable[[], bool]) -> None:
         for worker in workers:
             if worker.ended_within(0):
                 _check(worker)
-                raise Refusal(f"{worker.step['name']} ended before its work was done")
+                raise Refusal("gpu_load_ended_early", "{name} ended before its work was done", name=worker.step["name"])
         if done():
             return
         time.sleep(0.02)
@@ -82,14 +82,20 @@ def _wait(workers: list[Process], done: Callable[[], bool]) -> None:
 def _check(worker: Process) -> None:
     if worker.exit:
         number = worker.step["name"].partition("-")[2]
-        raise Refusal(f"the load on PyTorch's GPU {number} ended with status {worker.exit}: {_cause(worker)}")
+        raise Refusal(
+            "gpu_load_failed",
+            "the load on PyTorch's GPU {number} ended with status {status}: {said}",
+            number=number,
+            status=worker.exit,
+            said=_cause(worker),
+        )
 
 
-def _cause(process: Process) -> str:
+def _cause(process: Process) -> str | Failure:
     """The exception's own line; PyTorch follows it with advice on debugging."""
     lines = process.stderr.strip().splitlines()
     errors = [line for line in lines if line.partition(": ")[0].endswith("Error") and not line.startswith(" ")]
-    return (errors or lines or ["it said nothing"])[-1][:300]
+    return (errors or lines)[-1][:300] if lines else Failure("program_silent", "it said nothing")
 
 
 def _find_python(job: Job, program: str) -> tuple[list[str], dict[str, Any]]:
@@ -103,11 +109,15 @@ def _find_python(job: Job, program: str) -> tuple[list[str], dict[str, Any]]:
         seen = json.loads(answers[-1]) if answers and not probe.exit else None
         if seen and seen["gpus"]:
             return command, seen
-        faults.append(f"{python}: " + (f"PyTorch {seen['torch']} sees no GPU" if seen else _cause(probe)))
-    telling = min(faults, key=lambda fault: "No module named 'torch'" in fault, default="there is none")
+        why = Failure("torch_no_gpu", "PyTorch {version} sees no GPU", version=seen["torch"]) if seen else _cause(probe)
+        lacks_torch = isinstance(why, str) and "No module named 'torch'" in why
+        faults.append((lacks_torch, Failure("python_unfit", "{python}: {why}", python=python, why=why)))
+    telling = min(faults, key=lambda fault: fault[0])[1] if faults else Failure("no_python", "there is none")
     raise Refusal(
-        f"no Python here has a PyTorch that sees a GPU ({telling}); "
-        "name the folder of one under `path` in the hosts file, or the program under `python`"
+        "no_pytorch",
+        "no Python here has a PyTorch that sees a GPU ({telling}); name the folder of one under `path` in the hosts "
+        "file, or the program under `python`",
+        telling=telling,
     )
 
 

@@ -10,7 +10,7 @@ import resource
 import time
 from typing import Any, Iterable
 
-from ..basics import Refusal, read_text
+from ..basics import Failure, Refusal, read_text
 from ..job import Job
 from ..llm.client import Client, Exchange
 from ..llm.pacing import Load
@@ -72,7 +72,12 @@ class _Trial:
             del self._fields["ignore_eos"]  # an extension, which gateways reject
             failure = self._tried()
         if failure:
-            raise Refusal(f"{self._server.endpoint} takes no request: {self._explained(failure)}")
+            raise Refusal(
+                "llm_takes_no_request",
+                "{endpoint} takes no request: {why}",
+                endpoint=self._server.endpoint,
+                why=self._explained(failure),
+            )
 
     def warm_up(self) -> None:
         workload = self._workload
@@ -97,7 +102,12 @@ class _Trial:
             length = sum(self._workload.prompt_tokens) // len(self._workload)
             count = -(-self._args["evict_tokens"] // length)
             if failed := self._untimed(self._request(words(fresh_salt(), length), 1) for _ in range(count)):
-                raise Refusal(f"{failed:,} of the {count:,} requests that were to evict the cache failed")
+                raise Refusal(
+                    "llm_eviction_failed",
+                    "{failed:,} of the {count:,} requests that were to evict the cache failed",
+                    failed=failed,
+                    count=count,
+                )
 
     def measure(self) -> None:
         load = Load(self._client, map(self._timed_request, range(len(self._workload))), self._args["concurrency"])
@@ -151,7 +161,11 @@ class _Trial:
         load = Load(self._client, requests, self._streams)
         load.run(lambda exchange: None if exchange.outcome in ("ok", "empty") else failures.append(exchange.outcome))
         if load.abandoned:
-            raise Refusal(f"{self._server.endpoint} stopped answering before the timed load began")
+            raise Refusal(
+                "llm_stopped_answering",
+                "{endpoint} stopped answering before the timed load began",
+                endpoint=self._server.endpoint,
+            )
         return len(failures)
 
     def _tried(self) -> Exchange | None:
@@ -165,24 +179,33 @@ class _Trial:
                 break
         return ended[-1]
 
-    def _explained(self, failure: Exchange) -> str:
+    def _explained(self, failure: Exchange) -> Failure | str:
         status = failure.reply.status
         if status in (401, 403):  # such an answer may quote part of the key
-            return f"it answers HTTP {status}; name the variable that holds a valid key in `api_key_env`"
+            wording = "it answers HTTP {status}; name the variable that holds a valid key in `api_key_env`"
+            return Failure("llm_key_refused", wording, status=status)
         if failure.outcome == "timeout":
-            return f"there was no reply in {self._args['timeout']:g} s"
+            return Failure("llm_no_reply", "there was no reply in {seconds:g} s", seconds=self._args["timeout"])
         # Only generated text has been sent so far, so the server's words hold no prompt of the tenant's.
         said = self._server.censored(failure.reply.complaint.decode(errors="replace")) or failure.trouble
+        if not status:
+            return said or Failure("llm_not_http", "it does not speak HTTP")
         if status != 200:
-            return f"it answers HTTP {status}: {said}" if status else said or "it does not speak HTTP"
-        return said or "its reply is not a stream of OpenAI events; check `endpoint` and `api`"
+            return Failure("llm_http_status", "it answers HTTP {status}: {said}", status=status, said=said)
+        return said or Failure(
+            "llm_no_events", "its reply is not a stream of OpenAI events; check `endpoint` and `api`"
+        )
 
 
 def _allow_connections(streams: int) -> None:
     most = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
     resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
     if 0 < most < streams + 64:
-        raise Refusal(f"the host allows only {most:,} open files; raise `ulimit -Hn`, or lower `concurrency`")
+        raise Refusal(
+            "few_open_files",
+            "the host allows only {most:,} open files; raise `ulimit -Hn`, or lower `concurrency`",
+            most=most,
+        )
 
 
 def _save_counters(job: Job, server: Server, moment: str) -> None:

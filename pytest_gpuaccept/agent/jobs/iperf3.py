@@ -17,7 +17,11 @@ OVERRUN_SECONDS = 45
 def run(job: Job) -> None:
     # Earlier ones lack options that are needed, or count bytes that arrive after the end.
     if old := re.match(r"iperf (2|3\.[0-4])\b\S*", job.run("version", ["iperf3", "--version"]).stdout):
-        raise Refusal(f"{old[0]} is too old; install iperf3 3.5 or later, or hand one over under `tools`")
+        raise Refusal(
+            "iperf3_too_old",
+            "{version} is too old; install iperf3 3.5 or later, or hand one over under `tools`",
+            version=old[0],
+        )
     network.in_role(job, _serve, _measure)
 
 

@@ -6,7 +6,7 @@ import contextlib
 import os
 
 from .. import scratch, signals
-from ..basics import Refusal
+from ..basics import no_direct_io
 from ..job import Job
 from ..resources import host_facts
 from ..transfer import buffers
@@ -21,7 +21,7 @@ def run(job: Job) -> None:
     if store is None:
         folder = job.scratch(mount, args["slots"] * args["slot_size"])
         if not buffers.writes_directly(folder):
-            raise Refusal("this filesystem refuses direct I/O, and without it the page cache would be measured")
+            raise no_direct_io()
         store = Store(folder, args["slots"], args["slot_size"], args["io_size"])
         with contextlib.closing(store):
             store.create()

@@ -22,7 +22,11 @@ def _commands(job: Job) -> dict[str, list[str]]:
     args = job.args
     job.site.require("ib_write_bw")
     if ":" in args["address"]:
-        raise Refusal(f"perftest meets its peer over IPv4; give {args['peer']} such an `address` in the hosts file")
+        raise Refusal(
+            "perftest_needs_ipv4",
+            "perftest meets its peer over IPv4; give {peer} such an `address` in the hosts file",
+            peer=args["peer"],
+        )
     device, _, number = _device(job).partition(":")
     job.facts["near"] = _move_near(device)
     common = ["-F", f"--ib-dev={device}", f"--ib-port={number or 1}"]
@@ -40,7 +44,9 @@ def _device(job: Job) -> str:
     """By default the fastest active port: perftest's own choice, the first, is often the management port."""
     active = network.active_rdma_ports()
     if not (job.args["device"] or active):
-        raise Refusal("this host shows no active RDMA port; in a container, pass /dev/infiniband through")
+        raise Refusal(
+            "no_rdma_port", "this host shows no active RDMA port; in a container, pass /dev/infiniband through"
+        )
     fastest = max(active, key=lambda port: float(port["rate"].partition(" ")[0] or 0), default={})
     device: str = job.args["device"] or f"{fastest['name']}:{fastest['number']}"
     job.facts.update(device=device, rdma=active)

@@ -114,7 +114,7 @@ def _is_ready(job: Job) -> bool:
     finally:
         job.stop_processes()
     if probe.exit in (126, 127):
-        raise Refusal(f"`ready` cannot run: {probe.stderr.strip()[-200:]}")
+        raise Refusal("ready_cannot_run", "`ready` cannot run: {said}", said=probe.stderr.strip()[-200:])
     return probe.exit == 0
 
 

@@ -39,7 +39,13 @@ def _measure(job: Job) -> None:
     # The trial also resolves the neighbour, which would make the first probe slow.
     trial = [seconds for seconds in times(TRIAL_PROBES, 0.02, PROBE_PATIENCE) if seconds is not None]
     if not trial:
-        raise Refusal(f"{args['peer']} did not answer on {protocol} port {port}; is a firewall in the way?")
+        raise Refusal(
+            "peer_silent",
+            "{peer} did not answer on {protocol} port {port}; is a firewall in the way?",
+            peer=args["peer"],
+            protocol=protocol,
+            port=port,
+        )
     write_json(os.path.join(job.folder, "times.json"), times(args["probes"], args["interval"], PROBE_PATIENCE))
     patience = min(0.2 + 4 * max(trial), PROBE_PATIENCE)
     job.facts.update(protocol=protocol, hops=_hops(lambda ttl: any(times(TRIAL_PROBES, 0.02, patience, ttl))))
@@ -51,7 +57,9 @@ def _hops(reaches: Callable[[int], bool]) -> int | None:
 
 def _ping(job: Job, address: str) -> None:
     if not job.site.find("ping"):
-        raise Refusal(f"there is no ping here; give {job.args['peer']} a TCP `port` in the hosts file")
+        raise Refusal(
+            "no_ping", "there is no ping here; give {peer} a TCP `port` in the hosts file", peer=job.args["peer"]
+        )
 
     def ping(name: str, count: int, interval: float, *more: str) -> int | None:
         argv = ["ping", "-n", "-W", "1", "-c", str(count), "-i", f"{interval:g}", *more, address]
@@ -61,7 +69,11 @@ def _ping(job: Job, address: str) -> None:
     if ping("trial", TRIAL_PROBES, interval):
         interval = max(interval, 0.2)  # the least that an older ping allows a user
         if ping("slow-trial", TRIAL_PROBES, interval):
-            raise Refusal(f"ping got no answer from {job.args['peer']}; give it a TCP `port` in the hosts file")
+            raise Refusal(
+                "ping_unanswered",
+                "ping got no answer from {peer}; give it a TCP `port` in the hosts file",
+                peer=job.args["peer"],
+            )
     ping("ping", job.args["probes"], interval)
     hops = _hops(lambda ttl: ping(f"ttl-{ttl}", TRIAL_PROBES, interval, "-t", str(ttl)) == 0)
     job.facts.update(protocol="ICMP", hops=hops)
@@ -73,7 +85,12 @@ def _serve(job: Job) -> None:
         try:
             channel.bind((network.own_address(address), job.args["port"] or 0))
         except OSError as error:
-            raise Refusal(f"cannot listen on UDP port {job.args['port']} ({error.strerror}); choose another") from None
+            raise Refusal(
+                "udp_cannot_listen",
+                "cannot listen on UDP port {port} ({said}); choose another",
+                port=job.args["port"],
+                said=error.strerror,
+            ) from None
         channel.settimeout(0.05)
         thread = threading.Thread(target=echo, args=(channel, token, done), daemon=True)
         thread.start()

@@ -105,7 +105,11 @@ class _Leg:
         line = json.dumps({**entry, "ended": self.now()}, separators=(",", ":")) + "\n"
         with open(os.path.join(self._job.folder, LOG), "ab") as log:
             if log.tell() > LARGEST_LOG:
-                raise Refusal(f"the soak's evidence reached the limit of {LARGEST_LOG >> 20} MiB; lengthen `every`")
+                raise Refusal(
+                    "soak_log_full",
+                    "the soak's evidence reached the limit of {limit} MiB; lengthen `every`",
+                    limit=LARGEST_LOG >> 20,
+                )
             log.write(gzip.compress(line.encode(), 6))
             log.flush()
             os.fsync(log.fileno())

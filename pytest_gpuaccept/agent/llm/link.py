@@ -109,4 +109,8 @@ class Link:
 
 
 def _our_limit(number: int) -> Refusal:
-    return Refusal(f"the host cannot open another connection ({os.strerror(number)}); raise its limits, or send less")
+    return Refusal(
+        "connection_limit",
+        "the host cannot open another connection ({said}); raise its limits, or send less",
+        said=os.strerror(number),
+    )

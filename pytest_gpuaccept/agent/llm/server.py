@@ -37,7 +37,12 @@ class Server:
                 self.on_this_host = self._address[0] == first.getsockname()[0] or self._address[0].startswith("127.")
         except OSError as error:
             why = error.strerror or error
-            raise Refusal(f"{self.endpoint} cannot be reached from the host ({why}); is the server running?") from None
+            raise Refusal(
+                "llm_unreachable",
+                "{endpoint} cannot be reached from the host ({said}); is the server running?",
+                endpoint=self.endpoint,
+                said=why,
+            ) from None
 
     def connect(self) -> Link:
         return Link(self._family, self._address, self._tls, self._url.hostname or "")
@@ -54,9 +59,11 @@ class Server:
         listed = self._document(f"{self._origin}{self._api}/models").get("data")
         entries = [each for each in listed if isinstance(each, dict)] if isinstance(listed, list) else []
         models = {str(each.get("id")): str(each.get("root") or "") for each in entries}
-        if not wanted and len(models) != 1:
-            offered = f"lists {self.censored(', '.join(models))}" if models else "lists no model, or needs a key"
-            raise Refusal(f"{self.endpoint} {offered}; state `model`")
+        if not wanted and not models:
+            raise Refusal("llm_no_model", "{url} lists no model, or needs a key; state `model`", url=self.endpoint)
+        if not wanted and len(models) > 1:
+            names = self.censored(", ".join(models))
+            raise Refusal("llm_several_models", "{url} lists {names}; state `model`", url=self.endpoint, names=names)
         name = wanted or next(iter(models))
         # llama-server answers to any name with its one model.
         served = name if name in models or len(models) != 1 else next(iter(models))
@@ -89,8 +96,9 @@ class Server:
         if count and all(self._reset(f"/slots/{slot}?action=erase") for slot in range(count)):
             return "/slots/*?action=erase"
         raise Refusal(
+            "llm_no_reset_call",
             "the server has no call that resets its cache: vLLM needs VLLM_SERVER_DEV_MODE=1 and llama-server "
-            "--slot-save-path; or use `evict_command` or `evict_tokens`"
+            "--slot-save-path; or use `evict_command` or `evict_tokens`",
         )
 
     def censored(self, text: str) -> str:
@@ -105,11 +113,20 @@ class Server:
             if status == 200 and not (isinstance(answer, dict) and answer.get("success") is False):
                 return True
             if status in (401, 403):
-                raise Refusal(f"this key may not call {path} ({status}); use `evict_command` or `evict_tokens`")
+                raise Refusal(
+                    "llm_reset_forbidden",
+                    "this key may not call {path} ({status}); use `evict_command` or `evict_tokens`",
+                    path=path,
+                    status=status,
+                )
             if status not in (200, 400):
                 return False
             if time.monotonic() > deadline:
-                raise Refusal(f"the server would not reset its cache in {RESET_SECONDS} s; are others using it?")
+                raise Refusal(
+                    "llm_reset_timeout",
+                    "the server would not reset its cache in {seconds} s; are others using it?",
+                    seconds=RESET_SECONDS,
+                )
             time.sleep(0.25)
 
     def _document(self, url: str) -> dict[str, Any]:
@@ -131,8 +148,8 @@ class Server:
             return answer.status, answer.read(LARGEST_ANSWER)
         except (OSError, http.client.HTTPException) as error:
             if hasattr(error, "verify_message"):
-                message = f"the certificate of {parts.netloc} is not trusted ({error.verify_message}); see `ca_file`"
-                raise Refusal(message) from None
+                wording = "the certificate of {site} is not trusted ({said}); see `ca_file`"
+                raise Refusal("certificate_untrusted", wording, site=parts.netloc, said=error.verify_message) from None
             return 0, b""
         finally:
             connection.close()
@@ -148,7 +165,12 @@ class Server:
         try:
             return ssl.create_default_context(cafile=self._ca_file and os.path.expanduser(self._ca_file))
         except OSError as error:
-            raise Refusal(f"`ca_file` {self._ca_file} cannot be used: {error.strerror or error}") from None
+            raise Refusal(
+                "ca_file_unusable",
+                "`ca_file` {path} cannot be used: {said}",
+                path=self._ca_file,
+                said=error.strerror or error,
+            ) from None
 
 
 def _parsed(body: bytes) -> Any:

@@ -57,7 +57,7 @@ def move_near(address: str | None) -> bool:
     return not os.path.exists("/sys/devices/system/node/node1")
 
 
-class Load:
+class GpuLoad:
     def __init__(self, index: int, plan: dict[str, Any]) -> None:
         if plan["precision"] == "tf32":
             os.environ["HIPBLASLT_ALLOW_TF32"] = "1"
@@ -159,7 +159,7 @@ def main(arguments: list[str]) -> None:
         backend = getattr(torch, kind)
         say(torch=str(torch.__version__), kind=kind, gpus=backend.device_count() if backend.is_available() else 0)
         return
-    load = Load(int(arguments[0]), json.loads(arguments[1]))
+    load = GpuLoad(int(arguments[0]), json.loads(arguments[1]))
     for phase in load.plan["seconds"]:
         if phase == "matrix":
             load.matrix()

@@ -87,7 +87,12 @@ def create(path: str, size: int, direct: bool) -> int:
         # Not posix_fallocate, which writes to every block where the filesystem cannot reserve space.
         if libc.fallocate(handle, 0, 0, aligned(size)):
             if ctypes.get_errno() in _FULL:
-                raise Refusal(f"{os.path.dirname(path)}: {os.strerror(ctypes.get_errno())}; test with less")
+                raise Refusal(
+                    "cannot_allocate",
+                    "{folder}: {said}; test with less",
+                    folder=os.path.dirname(path),
+                    said=os.strerror(ctypes.get_errno()),
+                )
             with contextlib.suppress(OSError):  # the writes will tell whether it matters
                 os.ftruncate(handle, aligned(size))
     except BaseException:

@@ -35,7 +35,7 @@ class Keystream:
         if recipe["cipher"] == AES:
             self._crypto = _libcrypto()
             if not self._crypto:
-                raise Refusal("this host has no libcrypto to check the data with; install OpenSSL")
+                raise Refusal("no_libcrypto", "this host has no libcrypto to check the data with; install OpenSSL")
             self._zeros = _zeros(size)
             self._written = ctypes.byref(c_int())
             self._context = self._crypto.EVP_CIPHER_CTX_new()
@@ -73,7 +73,7 @@ def _counter(stream: int, offset: int) -> bytes:
 
 def _must(status: int) -> None:
     if status != 1:
-        raise Refusal("this host's libcrypto failed to make the test's data")
+        raise Refusal("libcrypto_failed", "this host's libcrypto failed to make the test's data")
 
 
 @functools.lru_cache(maxsize=None)

@@ -12,7 +12,7 @@ from typing import Any, Callable, Iterator, Sequence
 from ..basics import Refusal
 from . import buffers
 from .keystream import Keystream, new_recipe
-from .threads import ThreadCounts, ThreadGroup
+from .threads import ThreadGroup, ThreadTally
 
 FILES = 64  # on some filesystems a write holds up every other request on its file
 STREAMS = 16
@@ -75,14 +75,14 @@ class Store:
         for at in range(0, length, self.io_size):
             size = min(self.io_size, length - at)
             if buffer.read(handle, start + at, size) < size:
-                raise Refusal("a file of the cache became shorter during the replay")
+                raise Refusal("cache_file_shrank", "a file of the cache became shorter during the replay")
 
-    def write(self, data: Keystream, number: int, slot: int, length: int, counts: ThreadCounts) -> None:
+    def write(self, data: Keystream, number: int, slot: int, length: int, tally: ThreadTally) -> None:
         handle, start = self._handles[slot % self._files], slot // self._files * self.slot_size
         for at in range(0, length, self.io_size):
             size, began = min(self.io_size, length - at), time.monotonic()
             data.fill(number, at, size)
-            counts.own += time.monotonic() - began
+            tally.data_seconds += time.monotonic() - began
             data.buffer.write(handle, start + at, size)
 
     def fill(self, blocks: Sequence[tuple[int, int, int]]) -> dict[str, Any]:
@@ -93,7 +93,7 @@ class Store:
     def faults(self, blocks: Sequence[tuple[int, int, int]]) -> list[str]:
         faults: list[str] = []
 
-        def check(data: Keystream, number: int, slot: int, length: int, counts: ThreadCounts) -> None:
+        def check(data: Keystream, number: int, slot: int, length: int, tally: ThreadTally) -> None:
             handle, start = self._handles[slot % self._files], slot // self._files * self.slot_size
             for at in range(0, length, self.io_size):
                 size = min(self.io_size, length - at)
@@ -105,15 +105,15 @@ class Store:
         return faults
 
     def _for_each(self, blocks: Sequence[tuple[int, int, int]], act: Callable[..., None]) -> None:
-        """Off the clock, and flushed."""
-        group = ThreadGroup()
+        """Act on each block in parallel, untimed, and then flush the files."""
+        threads = ThreadGroup()
 
-        def work(data: Keystream, share: Sequence[tuple[int, int, int]], counts: ThreadCounts) -> None:
+        def work(data: Keystream, share: Sequence[tuple[int, int, int]], tally: ThreadTally) -> None:
             for block in share:
-                if not group.called_off:
-                    act(data, *block, counts)
+                if not threads.called_off:
+                    act(data, *block, tally)
 
-        group.run([functools.partial(work, self.keystream(), blocks[n::STREAMS]) for n in range(STREAMS)])
+        threads.run([functools.partial(work, self.keystream(), blocks[n::STREAMS]) for n in range(STREAMS)])
         for handle in self._handles:
             os.fsync(handle)
 
@@ -124,7 +124,7 @@ class Store:
 class Replay:
     def __init__(self, store: Store, script: Script, paced: bool) -> None:
         self._store, self._script, self._paced = store, script, paced
-        self._crew = ThreadGroup()
+        self._threads = ThreadGroup()
         requests = len(script.misses)
         self._waiting: Iterator[int] = iter(range(requests))
         self._taking = threading.Lock()
@@ -133,7 +133,9 @@ class Replay:
         self._began, self._restored, self._ended = (array("d", bytes(8 * requests)) for _ in range(3))
 
     def run(self, workers: int, start: Callable[[], float]) -> dict[str, Any]:
-        record = self._crew.run([functools.partial(self._work, self._store.keystream()) for _ in range(workers)], start)
+        record = self._threads.run(
+            [functools.partial(self._work, self._store.keystream()) for _ in range(workers)], start
+        )
         del record["progress"]
         busy = reached = 0.0
         for began, ended in sorted(zip(self._began, self._ended)):
@@ -143,7 +145,7 @@ class Replay:
 
     def write_log(self, path: str) -> None:
         """Seconds from the start. In a closed loop a request is due when it begins."""
-        script, zero = self._script, self._crew.clock.began
+        script, zero = self._script, self._threads.clock.began
         with open(path, "w") as log:
             log.write("request,due,began,restored,bytes\n")
             for request, miss in enumerate(script.misses):
@@ -152,22 +154,22 @@ class Replay:
                     due = script.due[request] if self._paced else began
                     log.write(f"{request},{due:.7f},{began:.7f},{restored:.7f},{size}\n")
 
-    def _work(self, data: Keystream, counts: ThreadCounts) -> None:
-        script, store, group = self._script, self._store, self._crew
+    def _work(self, data: Keystream, tally: ThreadTally) -> None:
+        script, store, threads = self._script, self._store, self._threads
         while (request := self._take()) is not None:
             first, miss = script.firsts[request], script.misses[request]
             self._await(script.after[first:miss])
             self._began[request] = time.monotonic()
             for slot, length in zip(script.slots[first:miss], script.lengths[first:miss]):
-                if group.called_off:
+                if threads.called_off:
                     return
                 store.read(data.buffer, slot, length)
             self._restored[request] = time.monotonic()
             for number in range(miss, script.firsts[request + 1]):
                 self._await([script.after[number]])
-                if group.called_off:
+                if threads.called_off:
                     return
-                store.write(data, *script.block(number), counts)
+                store.write(data, *script.block(number), tally)
                 with self._changed:
                     self._written[number] = 1
                     self._changed.notify_all()
@@ -177,17 +179,17 @@ class Replay:
         # One worker at a time waits for the next arrival, so a free one is always there to take it.
         with self._taking:
             request = next(self._waiting, None)
-            while request is not None and self._paced and not self._crew.called_off:
-                early = self._crew.clock.began + self._script.due[request] - time.monotonic()
+            while request is not None and self._paced and not self._threads.called_off:
+                early = self._threads.clock.began + self._script.due[request] - time.monotonic()
                 if early <= 0:
                     break
                 time.sleep(min(early, 0.1))
-        return None if self._crew.called_off else request
+        return None if self._threads.called_off else request
 
     def _await(self, writes: Sequence[int]) -> None:
         """A block is not read, or replaced, while an earlier request is still writing it."""
         for number in writes:
-            while number >= 0 and not self._written[number] and not self._crew.called_off:
+            while number >= 0 and not self._written[number] and not self._threads.called_off:
                 with self._changed:
                     if not self._written[number]:
                         self._changed.wait(0.1)

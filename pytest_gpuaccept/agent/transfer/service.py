@@ -20,7 +20,10 @@ GONE_SECONDS = 10
 def time_service(job: Job, env: dict[str, str]) -> dict[str, Any]:
     args = job.args
     if _ready(job):
-        raise Refusal("`ready` holds before `start`, so the service is already up; stop it, for example in `setup`")
+        raise Refusal(
+            "service_already_up",
+            "`ready` holds before `start`, so the service is already up; stop it, for example in `setup`",
+        )
     clock = Clock(job.together)
     not_ready = clock.began
     try:
@@ -33,7 +36,9 @@ def time_service(job: Job, env: dict[str, str]) -> dict[str, Any]:
             not_ready, waited = asked, asked - clock.began
             if waited > args["timeout"]:
                 raise Refusal(
-                    f"the service was not ready after {args['timeout']:g} s; see start.stderr, or raise `timeout`"
+                    "service_not_ready",
+                    "the service was not ready after {seconds:g} s; see start.stderr, or raise `timeout`",
+                    seconds=args["timeout"],
                 )
             time.sleep(min(max(waited / 500, 0.02), 1))
             if service.ended_within(0):
@@ -47,7 +52,10 @@ def time_service(job: Job, env: dict[str, str]) -> dict[str, Any]:
     deadline = time.monotonic() + GONE_SECONDS
     while _ready(job):
         if time.monotonic() > deadline:
-            raise Refusal("`ready` still holds after the service was stopped; stop it, and give a `stop` that does")
+            raise Refusal(
+                "service_still_up",
+                "`ready` still holds after the service was stopped; stop it, and give a `stop` that does",
+            )
         time.sleep(0.1)
     return record
 

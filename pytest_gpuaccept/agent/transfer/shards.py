@@ -11,11 +11,11 @@ from typing import Any, Callable, Iterator
 
 from . import buffers
 from .keystream import Keystream, new_recipe
-from .threads import ThreadCounts, ThreadGroup
+from .threads import ThreadGroup, ThreadTally
 
 
 def plan_shards(folder: str, size: int, shards: int, block_size: int, queue_depth: int) -> dict[str, Any]:
-    """All that another host needs to check them. They differ in size by a byte at most."""
+    """The shards to write, with all that another host needs to check them. Their sizes differ by a byte at most."""
     sizes = [size // shards + (number < size % shards) for number in range(shards)]
     block_size = min(block_size, buffers.aligned(sizes[0]))
     return {"folder": folder, "sizes": sizes, "block_size": block_size, "depth": queue_depth, "data": new_recipe()}
@@ -37,20 +37,20 @@ def load(plan: dict[str, Any], direct: bool, start: Callable[[], float] = time.t
 def _transfer(
     kind: type[_Shard], plan: dict[str, Any], direct: bool, start: Callable[[], float]
 ) -> tuple[dict[str, Any], list[_Shard]]:
-    group = ThreadGroup()
+    threads = ThreadGroup()
     shards = [kind(plan, number, path, direct) for number, path in enumerate(shard_paths(plan))]
     tasks = [
-        functools.partial(shard.work, group, Keystream(plan["data"], plan["block_size"]))
+        functools.partial(shard.work, threads, Keystream(plan["data"], plan["block_size"]))
         for shard in shards
         for _ in range(shard.workers)
     ]
     try:
-        record = group.run(tasks, start)
+        record = threads.run(tasks, start)
     finally:
         for shard in shards:
             shard.abandon()
     record.update(direct=direct, cipher=plan["data"]["cipher"])
-    return {**record, "shard_seconds": [shard.ended - group.clock.began for shard in shards]}, shards
+    return {**record, "shard_seconds": [shard.ended - threads.clock.began for shard in shards]}, shards
 
 
 class _Shard:
@@ -68,26 +68,26 @@ class _Shard:
         self.ended = 0.0
         self.fault = ""
 
-    def work(self, group: ThreadGroup, data: Keystream, counts: ThreadCounts) -> None:
+    def work(self, threads: ThreadGroup, data: Keystream, tally: ThreadTally) -> None:
         with self._lock:
             if self.handle < 0:
                 self.handle = self.open()
             self._inside += 1
         try:
-            while not group.called_off:
+            while not threads.called_off:
                 with self._lock:
                     offset = next(self._offsets, None)
                 if offset is None:
                     break
                 length = min(self._block, self.size - offset)
-                self.move(data, offset, length, counts)
-                counts.moved += length
+                self.move(data, offset, length, tally)
+                tally.moved += length
         finally:
             with self._lock:
                 self._inside -= 1
                 self._left -= 1
                 last = not self._left
-        if last and not group.called_off:
+        if last and not threads.called_off:
             self.finish()
             self.ended = time.monotonic()
 
@@ -104,7 +104,7 @@ class _Shard:
     def open(self) -> int:
         raise NotImplementedError
 
-    def move(self, data: Keystream, offset: int, length: int, counts: ThreadCounts) -> None:
+    def move(self, data: Keystream, offset: int, length: int, tally: ThreadTally) -> None:
         raise NotImplementedError
 
     def finish(self) -> None:
@@ -115,10 +115,10 @@ class _Saved(_Shard):
     def open(self) -> int:
         return buffers.create(self.path + ".part", self.size, self.direct)
 
-    def move(self, data: Keystream, offset: int, length: int, counts: ThreadCounts) -> None:
+    def move(self, data: Keystream, offset: int, length: int, tally: ThreadTally) -> None:
         began = time.monotonic()
         data.fill(self.number, offset, length)
-        counts.own += time.monotonic() - began
+        tally.data_seconds += time.monotonic() - began
         data.buffer.write(self.handle, offset, length)
 
     def finish(self) -> None:
@@ -134,12 +134,12 @@ class _Loaded(_Shard):
     def open(self) -> int:
         return buffers.open_file(self.path, self.direct)
 
-    def move(self, data: Keystream, offset: int, length: int, counts: ThreadCounts) -> None:
+    def move(self, data: Keystream, offset: int, length: int, tally: ThreadTally) -> None:
         whole = data.buffer.read(self.handle, offset, length) == length
         began = time.monotonic()
         if not (whole and data.matches(self.number, offset, length)):
             self.fault = self.fault or f"shard {self.number} differs in the block at byte {offset:,}"
-        counts.own += time.monotonic() - began
+        tally.data_seconds += time.monotonic() - began
 
     def finish(self) -> None:
         if (size := os.fstat(self.handle).st_size) != self.size:

@@ -14,13 +14,17 @@ MOST_POINTS = 1000
 PATIENCE_SECONDS = 30  # for requests in flight, once the group is called off
 
 
-class ThreadCounts:
-    """One thread's counts."""
+class ThreadTally:
+    """What one thread has done so far."""
 
     def __init__(self) -> None:
-        self.moved = 0
-        self.own = 0.0  # seconds spent on making or checking data, when it had no request in flight
+        self.moved = 0  # bytes
+        self.data_seconds = 0.0  # spent on making or checking data, when it had no request in flight
         self.ended = 0.0
+
+
+def _moved(tallies: list[ThreadTally]) -> int:
+    return sum(tally.moved for tally in tallies)
 
 
 class Clock:
@@ -47,6 +51,8 @@ class Clock:
 
 
 class ThreadGroup:
+    """Threads that start together. The first error calls off the rest."""
+
     clock: Clock
 
     def __init__(self) -> None:
@@ -55,17 +61,17 @@ class ThreadGroup:
         self._go = threading.Event()
 
     def run(
-        self, tasks: Sequence[Callable[[ThreadCounts], None]], start: Callable[[], float] = time.time
+        self, tasks: Sequence[Callable[[ThreadTally], None]], start: Callable[[], float] = time.time
     ) -> dict[str, Any]:
-        """A thread for each task, which must look at `called_off` between requests. Raises the first error."""
-        all_counts = [ThreadCounts() for _ in tasks]
+        """Run each task in a thread, and return the record. A task must look at `called_off` between requests."""
+        tallies = [ThreadTally() for _ in tasks]
         threads = []
         try:
-            for task, counts in zip(tasks, all_counts):
-                threads.append(self._started(task, counts))
+            for task, tally in zip(tasks, tallies):
+                threads.append(self._start_thread(task, tally))
             self.clock = Clock(start)
             self._go.set()
-            progress = self._watch(threads, all_counts)
+            progress = self._watch(threads, tallies)
         finally:
             self.called_off = True
             self._go.set()
@@ -74,44 +80,39 @@ class ThreadGroup:
                 thread.join(max(deadline - time.monotonic(), 0))
         if self._errors:
             raise self._errors[0]
-        record = self.clock.record(
-            sum(counts.moved for counts in all_counts), max(counts.ended for counts in all_counts)
-        )
-        worked = sum(counts.ended - self.clock.began for counts in all_counts)
-        record.update(
-            threads=len(all_counts), thread_seconds=worked, data_seconds=sum(counts.own for counts in all_counts)
-        )
+        record = self.clock.record(_moved(tallies), max(tally.ended for tally in tallies))
+        record["threads"] = len(tallies)
+        record["thread_seconds"] = sum(tally.ended - self.clock.began for tally in tallies)
+        record["data_seconds"] = sum(tally.data_seconds for tally in tallies)
         record["progress"] = [point for point in progress if point[0] < record["seconds"]]
         return record
 
-    def _started(self, task: Callable[[ThreadCounts], None], counts: ThreadCounts) -> threading.Thread:
+    def _start_thread(self, task: Callable[[ThreadTally], None], tally: ThreadTally) -> threading.Thread:
         def work() -> None:
             self._go.wait()
             try:
                 if not self.called_off:
-                    task(counts)
+                    task(tally)
             except BaseException as error:
                 self._errors.append(error)
                 self.called_off = True
-            counts.ended = time.monotonic()
+            tally.ended = time.monotonic()
 
         thread = threading.Thread(target=work, daemon=True)
         try:
             thread.start()
         except RuntimeError:
-            raise Refusal("this host allows too few threads; ask for fewer requests at once") from None
+            raise Refusal("few_threads", "this host allows too few threads; ask for fewer requests at once") from None
         return thread
 
-    def _watch(self, threads: list[threading.Thread], all_counts: list[ThreadCounts]) -> list[tuple[float, int]]:
+    def _watch(self, threads: list[threading.Thread], tallies: list[ThreadTally]) -> list[tuple[float, int]]:
         progress: list[tuple[float, int]] = []
         step = FIRST_STEP
         for thread in threads:
             while thread.is_alive() and not self._errors:
                 thread.join(step)
                 if thread.is_alive():
-                    progress.append(
-                        (round(time.monotonic() - self.clock.began, 6), sum(counts.moved for counts in all_counts))
-                    )
+                    progress.append((round(time.monotonic() - self.clock.began, 6), _moved(tallies)))
                 if len(progress) > MOST_POINTS:
                     progress, step = progress[1::2], 2 * step
         return progress

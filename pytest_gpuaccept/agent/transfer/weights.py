@@ -31,12 +31,22 @@ def find_weights(mount: dict[str, Any], patterns: Sequence[str]) -> list[tuple[s
     for path, status in named:
         _check_not_pointer(path, status.st_size)
     if sum(status.st_size for _, status in files) < SMALLEST_MODEL:
-        raise Refusal(f"{root} holds less than 1 MiB of weights; check `path` and `files`, or state `size`")
+        raise Refusal(
+            "weights_too_small",
+            "{root} holds less than 1 MiB of weights; check `path` and `files`, or state `size`",
+            root=root,
+        )
     if os.path.isdir(root):
         _check_complete([path for path, _ in named])
     for path in {status.st_dev: path for path, status in files}.values():
         if (other := mounts.describe(path))["device"] != mount["device"]:
-            raise Refusal(f"{path} is on {other['mount_point']}, not on the volume of {root}; name one volume's files")
+            raise Refusal(
+                "weights_other_volume",
+                "{path} is on {mount}, not on the volume of {root}; name one volume's files",
+                path=path,
+                mount=other["mount_point"],
+                root=root,
+            )
     return sorted((path, status.st_size) for path, status in files if status.st_size)
 
 
@@ -53,7 +63,12 @@ def _files_under(root: str) -> Iterator[tuple[str, os.stat_result]]:
             with os.scandir(path) as entries:
                 for entry in entries:
                     if (count := count + 1) > MOST_FILES:
-                        raise Refusal(f"{root} holds more than the limit of {MOST_FILES:,} files; name one model")
+                        raise Refusal(
+                            "weights_too_many",
+                            "{root} holds more than the limit of {limit:,} files; name one model",
+                            root=root,
+                            limit=MOST_FILES,
+                        )
                     if not (entry.name.startswith(".") or entry.name == "lost+found"):
                         waiting.append(entry.path)
 
@@ -62,11 +77,22 @@ def _check_not_pointer(path: str, size: int) -> None:
     if size < 1024:
         with open(path, "rb") as file:
             if file.read(len(_POINTER)) == _POINTER:
-                raise Refusal(f"{path} is a Git LFS pointer; run `git lfs pull`, or leave it out with `files`")
+                raise Refusal(
+                    "weights_lfs_pointer",
+                    "{path} is a Git LFS pointer; run `git lfs pull`, or leave it out with `files`",
+                    path=path,
+                )
 
 
 def _check_complete(paths: Sequence[str]) -> None:
     found = collections.Counter((m[1], int(m[3]), m[4]) for m in map(_NUMBERED.fullmatch, paths) if m)
     for (stem, expected, suffix), count in found.items():
         if count < expected:
-            raise Refusal(f"only {count} of the {expected} files {stem}*{suffix} are there; finish the download")
+            raise Refusal(
+                "weights_incomplete",
+                "only {count} of the {expected} files {stem}*{suffix} are there; finish the download",
+                count=count,
+                expected=expected,
+                stem=stem,
+                suffix=suffix,
+            )
