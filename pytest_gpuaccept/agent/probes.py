@@ -57,8 +57,9 @@ class Prober:
             for key, _ in ready:
                 self.receive(key)
             # Only with nothing left to read, so that a pause of our own loses no probe.
-            for number in [each for each, left in self.waiting.items() if not ready and now - left > patience]:
-                self.give_up(number)
+            if not ready:
+                for number in [each for each, left in self.waiting.items() if now - left > patience]:
+                    self.give_up(number)
         for key in list(self.selector.get_map().values()):
             key.data[0].close()
         self.selector.close()

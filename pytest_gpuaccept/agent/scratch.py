@@ -34,9 +34,9 @@ def check_space(mount: dict[str, Any], needed: int) -> None:
             "{path} has {free:,.2f} GB free, and the test needs {needed:,.2f} GB while leaving {reserve:,.2f} GB for "
             "the tenant; free some space or test with less",
             path=mount["path"],
-            free=mount["available"] / 1000000000.0,
-            needed=needed / 1000000000.0,
-            reserve=reserve(mount) / 1000000000.0,
+            free=mount["available"] / 1e9,
+            needed=needed / 1e9,
+            reserve=reserve(mount) / 1e9,
         )
 
 

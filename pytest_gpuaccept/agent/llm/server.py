@@ -36,12 +36,11 @@ class Server:
                 self._family, self._address = first.family, first.getpeername()
                 self.on_this_host = self._address[0] == first.getsockname()[0] or self._address[0].startswith("127.")
         except OSError as error:
-            why = error.strerror or error
             raise Refusal(
                 "llm_unreachable",
                 "{endpoint} cannot be reached from the host ({said}); is the server running?",
                 endpoint=self.endpoint,
-                said=why,
+                said=error.strerror or error,
             ) from None
 
     def connect(self) -> Link:

@@ -133,9 +133,8 @@ class Replay:
         self._began, self._restored, self._ended = (array("d", bytes(8 * requests)) for _ in range(3))
 
     def run(self, workers: int, start: Callable[[], float]) -> dict[str, Any]:
-        record = self._threads.run(
-            [functools.partial(self._work, self._store.keystream()) for _ in range(workers)], start
-        )
+        tasks = [functools.partial(self._work, self._store.keystream()) for _ in range(workers)]
+        record = self._threads.run(tasks, start)
         del record["progress"]
         busy = reached = 0.0
         for began, ended in sorted(zip(self._began, self._ended)):
