@@ -22,6 +22,7 @@ from pytest_gpuaccept.measures import registry
 from pytest_gpuaccept.measures.base import Measure
 from pytest_gpuaccept.measures.describe import fields_of, meaning_of, procedure, show_value
 from pytest_gpuaccept.measures.method import Method
+from pytest_gpuaccept.measures.roles import parts_of
 
 Fields = dict[str, FieldInfo]
 _PARTS = (
@@ -103,20 +104,14 @@ def _default(field: FieldInfo) -> str:
     )
 
 
-def _parts(annotation: Any) -> Iterator[Any]:
-    yield annotation
-    for each in typing.get_args(annotation):
-        yield from _parts(each)
-
-
 def _model_of(field: FieldInfo) -> type[BaseModel] | None:
     return next(
-        (each for each in _parts(field.annotation) if inspect.isclass(each) and issubclass(each, BaseModel)), None
+        (each for each in parts_of([field.annotation]) if inspect.isclass(each) and issubclass(each, BaseModel)), None
     )
 
 
 def _takes(field: FieldInfo) -> str:
-    parts = [*_parts(field.annotation), *field.metadata]
+    parts = [*parts_of([field.annotation]), *field.metadata]
     for part in parts:
         if (origin := typing.get_origin(part)) is Literal:
             return _code(*map(str, typing.get_args(part)))

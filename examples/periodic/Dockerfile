@@ -1,5 +1,5 @@
 # The image for cronjob.yaml. requirements.txt pins pytest-gpuaccept.
-FROM python:3.12-slim
+FROM python:3.15-slim
 RUN apt-get update && apt-get install -y --no-install-recommends openssh-client && rm -rf /var/lib/apt/lists/* \
     && useradd --uid 1000 --create-home retest
 COPY requirements.txt .
