@@ -34,8 +34,8 @@ def weaknesses(contract: Contract, ignored: Collection[str] = ()) -> list[Weakne
             raise GpuacceptError(f"--ignore: there is no rule {quoted(name)}; {suggest(name, RULES)}")
     promises = Promises(contract)
     found: dict[object, Weakness] = {}
-    for each in RULES.values():
-        for flaw in () if each.name in ignored else each.find(promises):
+    for each in (rule for name, rule in RULES.items() if name not in ignored):
+        for flaw in each.find(promises):
             where = flaw.where or (flaw.promise and flaw.promise.where)
             line = contract.file.line(where) if where else flaw.line
             clause = flaw.promise.clause.id if flaw.promise else None

@@ -7,12 +7,10 @@ from ..language.limits import Range
 from ..language.text import typed_path
 from ..language.units import BANDWIDTH
 from ..measures.base import Terms
-from ..measures.method import Method
+from ..measures.method import Method, TimedMethod
+from ..measures.roles import Role
 from ..run.plan import NO_HOST, Measurement, Plan
 from .opening import Selection
-
-_COMMAND_KEYS = ("setup", "run", "save", "load", "start", "stop", "restore", "ready", "evict_command")
-_KEYS_THAT_CHOOSE_CODE = ("python", "environment", "launcher_options")
 
 
 @dataclass(frozen=True)
@@ -31,9 +29,9 @@ class Step:
     sent: float
     paths: list[str]
     tools: list[str]
-    disruption: str
+    disruption: str  # the sentence to print; empty if it is not disruptive
     commands: list[str]  # the contract's own, which run on the hosts
-    absent_traces: list[str]  # so that their time and bytes are not counted
+    absent_traces: list[str]  # files that are not here, so that their time and bytes could not be counted
 
 
 def steps_of(plan: Plan, selection: Selection) -> list[Step]:
@@ -50,14 +48,15 @@ def _step(plan: Plan, measurement: Measurement, all_terms: list[Terms]) -> Step:
     written, sent = count * sum(each.written for each in footprints), count * sum(each.sent for each in footprints)
     # A footprint assumes an ordinary rate, and the contract may name another.
     promised = _promised_rate(all_terms) * (1 if clause.total else count) * len(footprints)
-    moved = promised * getattr(terms.method, "duration", 0)
+    moved = promised * terms.method.duration if isinstance(terms.method, TimedMethod) else 0.0
     if footprints[-1].flat_out == "written":
         written = max(written, moved)
     if footprints[-1].flat_out == "sent":
         sent = moved or sent
     arms = [method for each in (terms, *plan.repeated_by(terms)) for method in (each.method, each.baseline) if method]
     all_footprints = footprints + plan.repeated_footprints(terms)
-    traces = filter(None, (getattr(method, "trace", None) for method in arms))
+    # A measure that uses no host, such as an attestation, takes no time whether its files are here or not.
+    traces = [file for method in arms for file in method.marked(Role.LOCAL_FILE).values()] if hosts else []
     return Step(
         clause.keys.gate,
         list(dict.fromkeys(each.clause_id for each in all_terms)),
@@ -71,17 +70,16 @@ def _step(plan: Plan, measurement: Measurement, all_terms: list[Terms]) -> Step:
         sent,
         list(dict.fromkeys(each.path for each in all_footprints if each.path)),
         list(dict.fromkeys(tool for each in footprints for tool in each.tools)),
-        plan.disruption(measurement),
+        str(plan.disruption(measurement) or ""),
         list(dict.fromkeys(command for method in arms for command in _commands(method))),
         [trace for trace in dict.fromkeys(traces) if not (plan.folder / typed_path(trace)).is_file()],
     )
 
 
 def _commands(method: Method) -> Iterator[str]:
-    yield from filter(None, (getattr(method, key, None) for key in _COMMAND_KEYS))
-    for key in _KEYS_THAT_CHOOSE_CODE:
-        if value := getattr(method, key, None):
-            yield f"{key}: {value if isinstance(value, str) else ' '.join(value)}"
+    yield from method.marked(Role.COMMAND).values()
+    for key, value in method.marked(Role.LAUNCH).items():
+        yield f"{key}: {value if isinstance(value, str) else ' '.join(value)}"
 
 
 def _promised_rate(all_terms: list[Terms]) -> float:

@@ -7,9 +7,11 @@ from typing import Any
 from urllib.parse import urlsplit
 
 from ..measures.base import Footprint, Terms
-from ..measures.method import VOLUME_KEYS
+from ..measures.method import VOLUME_KEYS, Method
+from ..measures.roles import Role
 from ..run.plan import NO_HOST, Measurement, Plan
 from .opening import Selection
+lazy from ..measures.inference.method import InferenceMethod
 
 Question = dict[str, Any]
 # A tool that is there may still not run: a driver is not loaded, or a library is missing.
@@ -23,7 +25,7 @@ class Need:
 
 
 def needs_of(plan: Plan, selection: Selection) -> dict[str, list[Need]]:
-    """By host. Each question is put once, however many clauses raise it."""
+    """The needs of each host. Each question is put once, however many clauses raise it."""
     needs: dict[str, dict[str, Need]] = {}
     for measurement, all_terms, hosts in _work(plan, selection):
         metrics = {each.metric.name for terms in all_terms for each in terms.requirements}
@@ -48,22 +50,23 @@ def _work(plan: Plan, selection: Selection) -> Iterator[tuple[Measurement, list[
             yield plan.measurement_of[terms], [terms], [host for host in measurement.hosts if host in hosts]
 
 
-def _questions(method: Any, footprint: Footprint, metrics: set[str]) -> Iterator[Question]:
+def _questions(method: Method, footprint: Footprint, metrics: set[str]) -> Iterator[Question]:
     for tool in footprint.tools:
         yield {"kind": "tool", "names": tool.split("|")}
         yield from ({"kind": "probe", "argv": [name, *_PROBES[name]]} for name in tool.split("|") if name in _PROBES)
-    if path := getattr(method, "path", None):
+    for path in method.marked(Role.VOLUME).values():
         yield {
             "kind": "volume",
-            **{key: getattr(method, key, None) for key in sorted(VOLUME_KEYS)},
+            **dict.fromkeys(sorted(VOLUME_KEYS)),
+            **method.model_dump(include=set(VOLUME_KEYS)),
             "path": path,
             "timed": "disk" in footprint.loads,
             "writes": footprint.written > 0,
             "space": int(footprint.written if footprint.space is None else footprint.space),
             "sizes_itself": footprint.sizes_itself,
-            "sized": bool(metrics & {"usable", "free"}) and not getattr(method, "prove", 0),
+            "sized": bool(metrics & {"usable", "free"}) and not footprint.written,  # by what the filesystem claims
         }
-    if endpoint := getattr(method, "endpoint", None):
-        parts = urlsplit(endpoint)
+    if isinstance(method, InferenceMethod):
+        parts = urlsplit(method.endpoint)
         port = parts.port or (443 if parts.scheme == "https" else 80)
         yield {"kind": "endpoint", "host": parts.hostname, "port": port, "has_setup": bool(method.setup)}

@@ -39,7 +39,7 @@ def in_gates(plan: Plan, gates: list[str] | None) -> Selection:
 
 
 def lists_no_hosts(path: Path) -> bool:
-    """Absent, or as `gpuaccept init` leaves it for hosts that are not known yet."""
+    """Whether the hosts file is absent, or is as `gpuaccept init` leaves it for hosts that are not known yet."""
     try:
         data = YamlFile.read(path).data
     except Mistakes:

@@ -17,6 +17,8 @@ from ..language.text import plain
 from ..language.units import Dimension, parse_quantity, show
 from ..language.yamlfile import Where
 from ..measures.base import Terms
+from ..measures.method import Method, TimedMethod, VolumeMethod
+from ..measures.roles import Role
 
 Level = Literal["warning", "note"]
 _FIGURE = re.compile(r"(?<![\w.,])(\d[\d,]{0,20}(?:\.\d{1,9})?)[ -]?((?:[kKM] )?[A-Za-z]{1,12}(?:/s(?:ec)?)?)")
@@ -54,7 +56,7 @@ class Promise:
 
     @property
     def floor(self) -> float:
-        """0 where it has none."""
+        """The limit's lower bound; 0 where it has none."""
         return max(self.amount.low, 0.0) if self.amount else 0.0
 
     @property
@@ -65,24 +67,29 @@ class Promise:
     def choices(self) -> tuple[str, ...]:
         return self.limit.patterns if isinstance(self.limit, Choice) else ()
 
-    @property
+    @cached_property
     def path(self) -> str:
-        path = self.key("path") or ""
+        path: str = next(iter(self.terms.method.marked(Role.VOLUME).values()), "")
         return path.rstrip("/") or path
 
     @property
     def words(self) -> str:
         return plain(self.clause.keys.text or "")
 
-    def key(self, name: str) -> Any:
-        """A key of the method; None where this measure has no such key."""
-        return getattr(self.terms.method, name, None)
+    @property
+    def timed(self) -> TimedMethod | None:
+        return self.terms.method if isinstance(self.terms.method, TimedMethod) else None
+
+    def method[M: Method](self, kind: type[M]) -> M:
+        """For a rule that has chosen its promises by measure, and so knows their kind of method."""
+        assert isinstance(self.terms.method, kind)
+        return self.terms.method
 
     def at(self, key: str) -> Where:
         return (*self.clause.where, "each" if key in self.terms.variant else "method", key)
 
     def shown(self, value: float) -> str:
-        """In the limit's own unit."""
+        """A value in the limit's own unit."""
         return show(value, self.metric.dimension, self.amount.unit if self.amount else None, trim=True)
 
 
@@ -103,16 +110,17 @@ class Promises:
 
     @cached_property
     def remote_paths(self) -> set[str]:
-        """Those that the contract itself says are on a network filesystem."""
-        named = (
-            (each.path, each.choices if each.name == "filesystem" else (each.key("filesystem"),)) for each in self.all
-        )
-        return {
-            path for path, types in named if all((each or "").lower().startswith(NETWORK_FILESYSTEMS) for each in types)
-        }
+        """The paths that the contract itself says are on a network filesystem."""
+        remote = set()
+        for each in self.all:
+            if isinstance(method := each.terms.method, VolumeMethod):
+                types = each.choices if each.name == "filesystem" else (method.filesystem or "",)
+                if all(name.lower().startswith(NETWORK_FILESYSTEMS) for name in types):
+                    remote.add(each.path)
+        return remote
 
     def of(self, measures: str, metrics: str = ".*", guaranteed: bool = False) -> list[Promise]:
-        """Those whose measure and metric match these regular expressions."""
+        """The promises whose measure and metric match these regular expressions."""
         measure, metric = re.compile(measures).fullmatch, re.compile(metrics).fullmatch
         among = self.guaranteed if guaranteed else self.all
         return [promise for promise in among if measure(promise.measure) and metric(promise.name)]

@@ -11,8 +11,10 @@ from ..collect.trigger import missing_variables
 from ..hosts.events import Event
 from ..hosts.inventory import Inventory
 from ..language.text import typed_path
+from ..measures.roles import Role
 from ..run.plan import Measurement, Plan
 from .opening import Selection
+lazy from ..measures.catalog.attestation import AttestationMethod
 
 Level = Literal["obstacle", "warning", "note"]
 Fault = tuple[Level, str]
@@ -21,7 +23,7 @@ _SHELL_WORDS = {"cd", "export", "for", "if", "while", "case", "set", "source", "
 
 
 def controller_faults(plan: Plan, inventory: Inventory, selection: Selection) -> Iterator[tuple[Fault, list[str]]]:
-    """Each with the clauses that it hinders."""
+    """Each fault on the controller, with the clauses that it hinders."""
     for measurement, all_terms in selection.items():
         clauses = [terms.clause_id for terms in all_terms]
         yield from ((fault, clauses) for fault in _faults(plan, inventory, measurement))
@@ -30,12 +32,11 @@ def controller_faults(plan: Plan, inventory: Inventory, selection: Selection) ->
 def _faults(plan: Plan, inventory: Inventory, measurement: Measurement) -> Iterator[Fault]:
     terms = measurement.terms
     for method in filter(None, (terms.method, terms.baseline)):
-        document = getattr(method, "document", None)
-        if document and not (plan.folder / typed_path(document)).is_file():
-            yield "obstacle", f"the document {document} is not on file; get it from the provider and put it in place"
-        yield from _unset(filter(None, [getattr(method, "api_key_env", None)]))
-    if name := measurement.event:
-        yield from _event(name, inventory.events[name], inventory.folder)
+        if isinstance(method, AttestationMethod) and not (plan.folder / typed_path(name := method.document)).is_file():
+            yield "obstacle", f"the document {name} is not on file; get it from the provider and put it in place"
+        yield from _unset(method.marked(Role.SECRET).values())
+    if event := measurement.event:
+        yield from _event(event, inventory.events[event], inventory.folder)
     if plan.disruption(measurement):
         yield "note", "disruptive clauses are left out by default; read `gpuaccept plan`, then add --contract-disrupt"
 

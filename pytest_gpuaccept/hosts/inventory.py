@@ -157,9 +157,9 @@ def load_inventory(path: Path) -> Inventory:
     top = validate(HostsFile, data, file, ())
     folder = path.absolute().parent
     shared = top.model_dump(include=set(Settings.model_fields), exclude_unset=True) if top else {}
-    written = data.get("hosts") if isinstance(data, dict) else None
+    written = data["hosts"] if isinstance(data, dict) and isinstance(data.get("hosts"), dict) else {}
     hosts: dict[str, Host] = {}
-    for pattern, keys in written.items() if isinstance(written, dict) else ():
+    for pattern, keys in written.items():
         where = ("hosts", as_key(pattern))
         if own := validate(HostEntry, keys, file, where):
             entry = own.model_copy(update={k: v for k, v in shared.items() if k not in own.model_fields_set})
@@ -199,7 +199,7 @@ def _add_hosts(hosts: dict[str, Host], file: YamlFile, where: Where, pattern: st
 
 
 def _from_environment(pattern: str) -> str:
-    """Such as `$SLURM_JOB_NODELIST`."""
+    """The value of a variable such as `$SLURM_JOB_NODELIST`; any other pattern as it is."""
     variable = re.fullmatch(r"\$\{?(\w+)\}?", pattern)
     if variable and not os.environ.get(variable[1], "").strip():
         raise ValueError(f"the environment variable {variable[1]} is not set; set it to a list of hosts")

@@ -18,7 +18,7 @@ from pydantic import (
 
 from .limits import parse_yes_no
 from .text import as_key, plain, quoted
-from .units import BANDWIDTH, COUNT, NUMBER, SHARE, SIZE, TIME, Dimension, parse_quantity
+from .units import COUNT, NUMBER, SHARE, SIZE, TIME, Dimension, parse_quantity
 
 _SCALAR = WithJsonSchema({"type": ["string", "number", "boolean"]})
 
@@ -69,7 +69,6 @@ AnyCase = BeforeValidator(lambda value: plain(value).lower() if isinstance(value
 
 # The bare dimension in each alias tells the annex and the reference how to show the field.
 Size = Annotated[int, Field(gt=0), quantity(SIZE, whole=True), _SCALAR, SIZE]
-Bandwidth = Annotated[float, Field(gt=0), quantity(BANDWIDTH), _SCALAR, BANDWIDTH]
 Duration = Annotated[float, Field(gt=0, le=90 * 86400), quantity(TIME), _SCALAR, TIME]
 Pause = Annotated[float, Field(ge=0, le=90 * 86400), quantity(TIME), _SCALAR, TIME]
 Share = Annotated[float, Field(ge=0, le=1), quantity(SHARE), _SCALAR, SHARE]

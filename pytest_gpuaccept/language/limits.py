@@ -68,8 +68,8 @@ class Choice:
     of_versions: bool = False  # then 550 and 550.x both hold 550.90
 
     def holds(self, value: str) -> bool:
-        for pattern in self.patterns if self.of_versions else ():
-            stem = re.fullmatch(r"[vr]?([\d.]+?)(\.x)*", pattern.lower())
+        for pattern in self.patterns:
+            stem = re.fullmatch(r"[vr]?([\d.]+?)(\.x)*", pattern.lower()) if self.of_versions else None
             if stem and re.match(rf"[vr]?{re.escape(stem[1])}($|[.+-])", plain(value).lower()):
                 return True
         # Only `*` is special: GPU names hold brackets.
@@ -165,7 +165,7 @@ def _parse_text_limit(texts: list[str], metric: Metric) -> Limit:
 
 
 def _parse_version_bound(text: str) -> VersionBound | None:
-    """None for a bare version or a pattern."""
+    """A bound such as `at least 535` or `535 or later`; None for a bare version or a pattern."""
     compared = _COMPARISON.fullmatch(text)
     sign, version = (_SIGNS[compared[1].lower()], compared[2]) if compared else ("=", text)
     if onward := re.fullmatch(

@@ -66,13 +66,13 @@ def show_money(amount: float, currency: str) -> str:
 
 
 def currency_in(text: str) -> str | None:
-    """That of a limit such as `at most 2.50 USD`."""
+    """The currency of a limit such as `at most 2.50 USD`."""
     found = re.search(f"(?<![A-Za-z])(?:{_CURRENCY})", text)
     return _SIGNS.get(found[0], found[0].upper()) if found else None
 
 
 def parse_amount(text: str) -> Amount:
-    """For a price of a million tokens, which may say so."""
+    """The price of a million tokens, with or without the words "per million tokens"."""
     amount, rest = _split(text, "2.50 USD")
     if rest and not re.fullmatch(r"(/|per |a ) ?(million|1?m) ?(output )?(tokens|tok)?", rest):
         raise ValueError(f"{quoted(text)} is not the price of a million tokens; write it like '2.50 USD'")
@@ -80,7 +80,7 @@ def parse_amount(text: str) -> Amount:
 
 
 def parse_price(text: str) -> Price:
-    """Zero needs no currency, and has none."""
+    """A price over time, as an hourly one. A bare `0` is accepted, and has no currency."""
     if plain(text) == "0":
         return Price(0.0, "")
     if energy := re.fullmatch(r"(.+?) (?:at|x|@) (.+)", plain(text), re.IGNORECASE) if len(text) <= LONGEST else None:

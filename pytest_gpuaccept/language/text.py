@@ -24,7 +24,7 @@ def plain(text: str) -> str:
 
 
 def typed_path(text: str) -> Path:
-    """`Path.expanduser` would raise on a name such as Word's `~$draft.docx`."""
+    """A path with `~` expanded. `Path.expanduser` would raise on a name such as Word's `~$draft.docx`."""
     return Path(os.path.expanduser(text))
 
 
@@ -69,5 +69,5 @@ def listed(names: Iterable[str], most: int = 4) -> str:
 
 
 def first_lines(lines: list[str], most: int, hint: str = "") -> list[str]:
-    """Those beyond `most` become one line that counts them."""
+    """The first `most` lines, and one more that counts the rest."""
     return [*lines[:most], f"and {len(lines) - most:,} more{hint}"] if len(lines) > most else lines

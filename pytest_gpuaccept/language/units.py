@@ -114,7 +114,7 @@ def parse_number(text: str) -> Decimal:
 
 
 def refuse_a_point_for_thousands(number: str) -> None:
-    """For amounts that nobody states to three decimals."""
+    """Refuse `1.500` for an amount that nobody states to three decimals, since it may mean 1,500."""
     if POINT_FOR_THOUSANDS.fullmatch(number):
         raise ValueError(f"{quoted(number)} has two readings; write {number.replace('.', '')}, or round it")
 
@@ -178,7 +178,7 @@ def _explain_unit(text: str, number: str, spelling: str, dimension: Dimension) -
 
 
 def stored_figure(value: float | str | None, shown: str) -> float | str | None:
-    """JSON has no infinite number, so only its words tell it from none."""
+    """A stored value. JSON has no infinity, so that is stored as null and known by how it was shown."""
     return math.inf if value is None and shown in (NEVER, UNBOUNDED) else value
 
 

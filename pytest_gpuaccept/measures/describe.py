@@ -34,7 +34,7 @@ def keys_of(method: Method) -> list[Key]:
 
 
 def fields_of(kind: type[Method]) -> dict[str, FieldInfo]:
-    """By the names that a contract writes."""
+    """A method's fields, by the names that a contract writes."""
     fields = {field.alias or name: field for name, field in kind.model_fields.items()}
     return dict(sorted(fields.items(), key=lambda item: item[0] in Method.model_fields))
 

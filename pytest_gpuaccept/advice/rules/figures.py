@@ -6,6 +6,7 @@ from collections.abc import Iterator
 
 from ...language.units import BANDWIDTH, PORT_RATE, SIZE, show
 from ..promises import Flaw, Promises, rule
+lazy from ...measures.catalog.storage_capacity import CapacityMethod
 
 MARK = "# EDIT"
 GIB = 1 << 30
@@ -111,6 +112,6 @@ def loose_model(promises: Promises) -> Iterator[Flaw]:
 def unproven_capacity(promises: Promises) -> Iterator[Flaw]:
     """The size of a shared filesystem is that of the provider's pool, so a limit on it cannot pass without `prove`."""
     for promise in promises.of(r"storage\.capacity", "usable|free", guaranteed=True):
-        if promise.path in promises.remote_paths and not promise.key("prove"):
+        if promise.path in promises.remote_paths and not promise.method(CapacityMethod).prove:
             problem = f"{promise.path} is shared, so its size says nothing of your part, and this cannot pass"
             yield Flaw(promise, problem, "add `prove: yes` to `method`, or rest the quota on an `attestation`")

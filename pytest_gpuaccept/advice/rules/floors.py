@@ -5,6 +5,10 @@ from collections.abc import Iterator
 
 from ...language.limits import Range
 from ..promises import Flaw, Promise, Promises, grouped, rule
+lazy from ...measures.catalog.network_egress import EgressMethod
+lazy from ...measures.catalog.network_throughput import ThroughputMethod
+lazy from ...measures.catalog.storage_io import IoMethod
+lazy from ...measures.network.between import PeerMethod
 
 STEADY_BANDWIDTH = "(sustained_)?bandwidth"
 STEADY_IOPS = "(sustained_)?iops"
@@ -12,8 +16,16 @@ STEADY_IOPS = "(sustained_)?iops"
 
 def _load(promise: Promise) -> tuple[object, ...]:
     """What a floor must have in common with a peak to stand under it."""
-    writes = (promise.key("pattern") or "").endswith("write")
-    return promise.measure, promise.path, writes, promise.key("peer"), promise.key("direction")
+    match promise.terms.method:
+        case IoMethod(pattern=pattern):
+            return promise.measure, promise.path, pattern.endswith("write")
+        case ThroughputMethod(peer=peer, direction=direction):
+            return promise.measure, peer, direction
+        case EgressMethod(direction=direction):
+            return promise.measure, direction
+        case PeerMethod(peer=peer):
+            return promise.measure, peer
+    return promise.measure, promise.path
 
 
 def _rate(promise: Promise) -> str:
@@ -52,7 +64,7 @@ def no_floor(promises: Promises) -> Iterator[Flaw]:
             for promise in alike:
                 if promise.name.startswith("peak_") or not promise.guaranteed:
                     what = "a peak" if promise.guaranteed else "only a target"
-                    steady = f"sustained_{_rate(promise)}" if promise.key("sustain_window") else promise.name
+                    steady = f"sustained_{_rate(promise)}" if promise.timed else promise.name
                     fix = f"add a guaranteed floor, `{steady}: at least …`"
                     yield Flaw(promise, f"{promise.name} is {what}; the usual rate may be anything", fix)
 
@@ -62,8 +74,8 @@ def peak_without_duration(promises: Promises) -> Iterator[Flaw]:
     """A peak does not say how long it lasts."""
     timed = {_load(promise) for promise in promises.of(".*", "burst_duration", guaranteed=True)}
     for peak in promises.of(".*", "peak_.*", guaranteed=True):
-        if peak.key("peak_window") and not peak.terms.method.states("peak_window") and _load(peak) not in timed:
-            problem = f"the peak has no duration, so {peak.key('peak_window'):g} s of it would pass"
+        if peak.timed and not peak.timed.states("peak_window") and _load(peak) not in timed:
+            problem = f"the peak has no duration, so {peak.timed.peak_window:g} s of it would pass"
             yield Flaw(peak, problem, "state `peak_window`, or add a limit on `burst_duration`")
 
 
@@ -72,7 +84,7 @@ def mean_for_sustained(promises: Promises) -> Iterator[Flaw]:
     """The clause's words say "sustained", but its limit is on the mean, which a burst can lift."""
     steady = {promise.clause for promise in promises.of(".*", "sustained_.*")}
     for mean in promises.of(".*", "bandwidth|iops", guaranteed=True):
-        plain_mean = mean.key("sustain_window") and mean.amount and not mean.amount.share_of_time
+        plain_mean = mean.timed and mean.amount and not mean.amount.share_of_time
         if plain_mean and mean.clause not in steady and "sustain" in mean.words.lower():
             problem = f"the words say 'sustained', but {mean.name} is a mean, which hides a fall"
             yield Flaw(mean, problem, f"put the limit on `sustained_{mean.name}`")

@@ -6,8 +6,13 @@ from collections.abc import Iterator
 
 from ...language.limits import Range
 from ...language.units import BANDWIDTH, IOPS, SIZE, TIME, show, show_exactly
+from ...measures.method import TimedMethod
 from ...verdict.intervals import TAIL
 from ..promises import Flaw, Promise, Promises, grouped, rule
+lazy from ...measures.catalog.network_latency import LatencyMethod
+lazy from ...measures.catalog.soak import SoakMethod
+lazy from ...measures.catalog.storage_io import IoMethod
+lazy from ...measures.inference.method import InferenceMethod
 
 FASTEST_REQUEST = 100e-6  # a local NVMe read; network storage takes several times as long
 SHORTEST_SUSTAINED = 30.0
@@ -19,15 +24,15 @@ def _time(seconds: float) -> str:
 
 
 def _in_flight(promise: Promise) -> int:
-    return int(promise.key("queue_depth") * promise.key("jobs"))
+    return promise.method(IoMethod).queue_depth * promise.method(IoMethod).jobs
 
 
 def _requests_a_second(promise: Promise) -> float:
-    return promise.floor / (promise.key("block_size") if promise.metric.dimension is BANDWIDTH else 1)
+    return promise.floor / (promise.method(IoMethod).block_size if promise.metric.dimension is BANDWIDTH else 1)
 
 
 def _same_requests(promise: Promise) -> tuple[object, ...]:
-    return promise.path, promise.key("pattern"), promise.key("block_size")
+    return promise.path, promise.method(IoMethod).pattern, promise.method(IoMethod).block_size
 
 
 def _rates(promises: Promises) -> list[Promise]:
@@ -40,7 +45,7 @@ def unstated_working_set(promises: Promises) -> Iterator[Flaw]:
     """A storage clause leaves `working_set` to its default, which depends on the host. The provider's own cache may
     hold a small one, so its size is a term to agree on."""
     for promise in promises.of(r"storage\.io", guaranteed=True):
-        if not promise.key("working_set"):
+        if not promise.method(IoMethod).working_set:
             problem = "the working set is not agreed, and a small one measures the provider's cache"
             fix = "state `working_set`, as large as your real data or twice the cache"
             yield Flaw(promise, problem, fix, (*promise.clause.where, "method"))
@@ -51,7 +56,7 @@ def burst_without_rest(promises: Promises) -> Iterator[Flaw]:
     """A peak or a burst is measured just after the working set is written, which may have spent the credit. So the
     clause cannot fail."""
     for promise in promises.of(r"storage\.io", "burst_duration|peak_.*", guaranteed=True):
-        if promise.key("pattern") != "write" and not promise.terms.method.states("rest"):
+        if promise.method(IoMethod).pattern != "write" and not promise.terms.method.states("rest"):
             problem = "writing the working set may spend the burst credit, so a miss would prove nothing"
             fix = "state `rest`: how long the credit takes to come back, or `0 s` if writes spend none"
             yield Flaw(promise, problem, fix, (*promise.clause.where, "method"))
@@ -95,7 +100,7 @@ def queue_too_deep(promises: Promises) -> Iterator[Flaw]:
 def iops_of_large_blocks(promises: Promises) -> Iterator[Flaw]:
     """IOPS are measured with blocks so large that the bandwidth cap is met first, as when one clause limits both."""
     for promise in promises.of(r"storage\.io", ".*iops", guaranteed=True):
-        block = promise.key("block_size")
+        block = promise.method(IoMethod).block_size
         if promise.floor and block > LARGEST_IOPS_BLOCK and not promise.terms.method.states("block_size"):
             problem = (
                 f"{promise.shown(promise.floor)} of {show_exactly(block, SIZE)} blocks is "
@@ -111,26 +116,24 @@ def run_too_short(promises: Promises) -> Iterator[Flaw]:
     bursts = grouped(promises.of(".*", "burst_duration|peak_.*"), lambda each: (each.measure, each.path))
     longest = {place: max(map(_burst, alike)) for place, alike in bursts.items()}
     for promise in promises.guaranteed:
-        duration, share = promise.key("duration"), promise.amount and promise.amount.share_of_time
-        if not duration:
+        share, claim = promise.amount and promise.amount.share_of_time, None
+        method = promise.method(SoakMethod) if promise.measure == "soak" else promise.timed
+        if not method:
             continue
-        claim = None
-        if share and share < 1:
-            windows = math.ceil(round(1 / (1 - share), 6) / promise.terms.method.repeats)
-            judged = windows * promise.key("window")
-            warmup = promise.key("warmup") if promise.terms.method.states("warmup") else judged / 9
+        if not isinstance(method, TimedMethod):
+            if (named := promises.figures(promise, TIME)) and max(named) <= 30 * 86400:
+                claim = f"the {_time(max(named))} in the clause's words", max(named)
+        elif share and share < 1:
+            judged = math.ceil(round(1 / (1 - share), 6) / method.repeats) * method.window
+            warmup = method.warmup if method.states("warmup") else judged / 9
             claim = f"a share of {100 * share:g}% of the time", math.ceil(round(judged + warmup, 6))
         elif promise.name.startswith("sustained_"):
             burst = longest.get((promise.measure, promise.path), 0)
-            needed = burst + max(promise.key("sustain_window"), burst / 3)
-            if not promise.terms.method.states("sustain_window"):
-                needed = burst * 4 / 3
+            needed = burst + max(method.sustain_window, burst / 3) if method.states("sustain_window") else burst * 4 / 3
             claim = (f"the rate after a burst of {_time(burst)}", needed) if needed > SHORTEST_SUSTAINED else None
             claim = claim or ("a sustained rate", SHORTEST_SUSTAINED)
-        if promise.measure == "soak" and (named := promises.figures(promise, TIME)) and max(named) <= 30 * 86400:
-            claim = f"the {_time(max(named))} in the clause's words", max(named)
-        if claim and duration < claim[1] * (1 - 1e-9):
-            problem = f"a run of {_time(duration)} cannot show {claim[0]}"
+        if claim and method.duration < claim[1] * (1 - 1e-9):
+            problem = f"a run of {_time(method.duration)} cannot show {claim[0]}"
             yield Flaw(promise, problem, f"raise `duration` to {_time(claim[1])} or more", promise.at("duration"))
 
 
@@ -154,14 +157,15 @@ def too_few_samples(promises: Promises) -> Iterator[Flaw]:
 
 def _samples(promise: Promise) -> tuple[int, str, str] | None:
     """How many there are, what they are, and the key that sets their number."""
-    if promise.measure == "inference" and promise.key("requests"):
-        return promise.key("requests") * promise.terms.method.repeats, "requests", "requests"
+    repeats = promise.terms.method.repeats
+    if promise.measure == "inference" and (requests := promise.method(InferenceMethod).requests):
+        return requests * repeats, "requests", "requests"
     if promise.measure == "network.latency":
-        return promise.key("probes") * promise.terms.method.repeats, "probes", "probes"
+        return promise.method(LatencyMethod).probes * repeats, "probes", "probes"
     if promise.measure == "soak":
-        return int(promise.key("duration") / promise.key("every")), "rounds", "every"
+        return int(promise.method(SoakMethod).duration / promise.method(SoakMethod).every), "rounds", "every"
     return None
 
 
 def _burst(promise: Promise) -> float:
-    return promise.floor if promise.name == "burst_duration" else promise.key("peak_window") or 0
+    return promise.floor if promise.name == "burst_duration" else promise.timed.peak_window if promise.timed else 0

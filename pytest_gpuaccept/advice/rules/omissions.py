@@ -2,10 +2,11 @@
 
 from collections.abc import Iterator
 
+from ...measures.method import VolumeMethod
 from ..promises import Flaw, Promise, Promises, grouped, rule
+lazy from ...measures.catalog.storage_io import IoMethod
 
 _STORAGE = r"storage\..*|checkpoint|kv_replay"
-_PINS = ("filesystem", "source", "mount_point")
 
 
 def _is_under(path: str, folder: str) -> bool:
@@ -55,7 +56,7 @@ def reads_only(promises: Promises) -> Iterator[Flaw]:
     """A volume's reads are guaranteed, but not its writes, which are often capped far lower."""
     rates = promises.of(r"storage\.io", ".*(bandwidth|iops)", guaranteed=True)
     saves = promises.of("checkpoint", "save_time|write_bandwidth", guaranteed=True)
-    written = set(_by_path([*saves, *(each for each in rates if not each.key("pattern").endswith("read"))]))
+    written = set(_by_path([*saves, *(each for each in rates if not each.method(IoMethod).pattern.endswith("read"))]))
     for path, alike in _by_path(rates).items():
         if not any(_is_under(other, path) for other in written):
             fix = "add a `storage.io` clause with `pattern: write`, or a `checkpoint` clause"
@@ -67,7 +68,9 @@ def unpinned_mount(promises: Promises) -> Iterator[Flaw]:
     """Nothing says what must be mounted at a path. An unmounted /data is a folder on the root disk, which would be
     measured in its place."""
     for path, alike in _by_path(promises.of(_STORAGE, guaranteed=True)).items():
-        if not any(each.name == "filesystem" or any(map(each.key, _PINS)) for each in alike):
+        volumes = (each.method(VolumeMethod) for each in alike)
+        pinned = any(each.filesystem or each.source or each.mount_point for each in volumes)
+        if not pinned and not any(each.name == "filesystem" for each in alike):
             problem = f"if the volume is not mounted at {path}, the root disk is measured in its place"
             yield Flaw(alike[0], problem, "state `mount_point`, `filesystem` or `source`", alike[0].at("path"))
 
