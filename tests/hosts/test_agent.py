@@ -1,6 +1,7 @@
 import ast
 import io
 import json
+import os
 import random
 import shutil
 import subprocess
@@ -9,6 +10,7 @@ import time
 from pathlib import Path
 
 import pytest
+from model_server import ModelServer
 from support import ROOT, clause, command, printing
 
 from pytest_gpuaccept.agent import frames, scratch
@@ -18,10 +20,17 @@ from pytest_gpuaccept.evidence.directory import Delivery, EvidenceDir
 AGENT = sorted((ROOT / "pytest_gpuaccept" / "agent").rglob("*.py"))
 
 
+@pytest.fixture(params=["oldest", "the controller's"])
+def python(request):
+    return oldest_python() if request.param == "oldest" else sys.executable
+
+
 def oldest_python():
-    candidates = [shutil.which("python3.8"), *Path.home().glob(".pyenv/versions/3.8*/bin/python")]
-    works = (each for each in candidates if each and not subprocess.run([each, "-V"], capture_output=True).returncode)
-    return next(works, None) or pytest.skip("there is no Python 3.8 here")
+    named = [os.environ.get("GPUACCEPT_OLDEST_PYTHON"), shutil.which("python3.8")]
+    for each in filter(None, [*named, *Path.home().glob(".pyenv/versions/3.8*/bin/python")]):
+        if subprocess.run([each, "-V"], capture_output=True).stdout.startswith(b"Python 3.8."):
+            return str(each)
+    pytest.fail("there is no Python 3.8 here; scripts/test provides one")
 
 
 def test_the_agent_is_python_38_with_only_the_standard_library():
@@ -38,19 +47,41 @@ def test_the_agent_is_python_38_with_only_the_standard_library():
                 )
 
 
-def test_the_agent_runs_under_python_38(lease, sshd):
-    python = oldest_python()
-    load = "import importlib, pkgutil, sys; sys.path.append(sys.argv[1]); import agent\n"
-    load += "for each in pkgutil.walk_packages(agent.__path__, 'agent.'): importlib.import_module(each.name)"
-    subprocess.run([python, "-IB", "-c", load, ROOT / "pytest_gpuaccept"], check=True)
-    io = {"path": str(lease.volume), "working_set": "16 MiB", "duration": "1 s", "warmup": "0 s"}
-    lease.hosts("gpu-01", sshd=sshd, python=str(python))
-    run = lease.measure(
-        command("1", "readlink /proc/$PPID/exe", "*python3.8"),
-        clause("2", "storage.io", io, {"peak_bandwidth": "1 B/s"}),
-        clause("3", "soak", {"repeat": "1", "duration": "0.5 s", "every": "0.5 s"}, {"restarts": "0"}),
-    )
-    assert run.verdict == "accepted", run.results
+def test_every_module_of_the_agent_can_be_imported(python):
+    modules = [".".join(path.relative_to(ROOT / "pytest_gpuaccept").with_suffix("").parts) for path in AGENT]
+    load = "import importlib, sys; sys.path.append(sys.argv[1]); list(map(importlib.import_module, sys.argv[2:]))"
+    subprocess.run([python, "-IB", "-Werror", "-c", load, ROOT / "pytest_gpuaccept", *modules], check=True)
+
+
+def test_the_agent_runs_each_kind_of_job(lease, sshd, python):
+    volume, once = {"path": str(lease.volume)}, {"repeats": 1}
+    timed = {"working_set": "16 MiB", "duration": "1 s", "warmup": "0 s"}
+    tokens = {"prompt_tokens": 1024, "requests": 4, "concurrency": 2, **once}
+    lease.hosts("gpu-01", sshd=sshd, python=python)
+    with ModelServer() as server:
+        run = lease.measure(
+            command("1", "readlink /proc/$PPID/exe", os.path.realpath(executable_of(python))),
+            clause("2", "storage.io", volume | timed, {"peak_bandwidth": "1 B/s"}),
+            clause("3", "soak", {"repeat": "1", "duration": "0.5 s", "every": "0.5 s"}, {"restarts": "0"}),
+            clause("4", "host", {}, {"kernel": "at least 3.10"}),
+            clause("5", "storage.capacity", volume, {"filesystem": "*"}),
+            clause("6", "storage.files", volume | {"files": 80}, {"create_rate": "0.01/s"}),
+            clause("7", "checkpoint", volume | {"size": "2 x 1 MB"}, {"data": "kept"}),
+            clause(
+                "8", "kv_replay", volume | tokens | {"bytes_per_token": "1 kB", "cache": "primed"}, {"data": "kept"}
+            ),
+            clause("9", "model_load", volume | {"size": "2 MB"}, {"load_time": "1 h"}),
+            clause(
+                "10", "inference", tokens | {"endpoint": server.endpoint, "output_tokens": 4}, {"error_rate": "50%"}
+            ),
+        )
+    assert {case["id"]: case["reason"] for case in run.results["cases"] if case["verdict"] != "pass"} == {}
+    assert run.verdict == "accepted"
+
+
+def executable_of(python):
+    """The program itself, where `python` is a shim."""
+    return subprocess.check_output([python, "-c", "import sys; print(sys.executable)"], text=True).strip()
 
 
 def test_a_host_without_python_says_how_to_name_one(lease):
