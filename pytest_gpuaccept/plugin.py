@@ -34,6 +34,7 @@ def pytest_cmdline_main(config: pytest.Config) -> None:
 def pytest_sessionfinish(session: pytest.Session, exitstatus: int) -> None:
     """pytest itself says only that it found no tests in a YAML file."""
     config = session.config
-    if exitstatus == pytest.ExitCode.USAGE_ERROR and config.option.contract is None:
+    has_terminal = config.pluginmanager.has_plugin("terminalreporter")
+    if exitstatus == pytest.ExitCode.USAGE_ERROR and config.option.contract is None and has_terminal:
         for name in (name for name in config.args if name.lower().endswith((".yaml", ".yml"))):
             config.get_terminal_writer().line(f"\nIf {name} is a contract, give it as --contract={name}")

@@ -12,10 +12,8 @@ from pathlib import Path
 import pytest
 
 from pytest_gpuaccept.audit.verify import verify
-from pytest_gpuaccept.collect.session import Session, new_record
-from pytest_gpuaccept.report.signoff import write_signoff
-from pytest_gpuaccept.run.folder import RunFolder, runs_in
-from pytest_gpuaccept.run.plan import open_plan
+from pytest_gpuaccept.collect.live_run import LiveRun
+from pytest_gpuaccept.run.folder import runs_in
 
 ROOT = Path(__file__).resolve().parent.parent
 SAMPLES = Path(os.environ.get("GPUACCEPT_SAMPLES", ROOT.parent / "shared" / "samples"))
@@ -110,19 +108,10 @@ class Lease:
         """A whole run in this process, without pytest's own start-up."""
         if clauses:
             self.write(*clauses, **top)
-        plan, inventory = open_plan(self.contract, None)
-        folder = RunFolder.new_in(self.out)
-        session = Session(folder, new_record(folder, plan, plan.cases), plan, inventory, plan.cases, disrupt)
-        try:
-            for case in plan.cases:
-                session.result_of(case)
-        finally:
-            results = session.end(stop_hosts=False)
-            session.close()
-        write_signoff(session.assessment, results)
-        folder.seal(session.record)
-        assert verify(folder).faults == []  # or it could never be signed off
-        return Outcome(folder.path)
+        run = LiveRun.open(self.contract, None, self.out)
+        run.measure(run.plan.cases, disrupt)
+        assert verify(run.folder).faults == []  # or it could never be signed off
+        return Outcome(run.folder.path)
 
     def start(self, *options):
         with (self.folder / "output").open("wb") as output:

@@ -36,3 +36,20 @@ def test_the_agent_needs_only_itself_and_the_standard_library():
     for path in (SOURCE / "agent").rglob("*.py"):
         for name in imported_by(path):
             assert name[0] in sys.stdlib_module_names or name[:2] == (SOURCE.name, "agent"), path
+
+
+def test_only_collect_reaches_a_host():
+    ways_out = {"paramiko", "asyncssh", "fabric", "httpx", "requests", "socket", "ssl", "http"}
+    for path in SOURCE.rglob("*.py"):
+        # The webhook is the user's own service, and no rented host.
+        if path.relative_to(SOURCE).parts[0] not in ("collect", "agent") and path.name != "webhook.py":
+            for name in imported_by(path):
+                assert name[0] not in ways_out, path
+                assert name[:2] != ("urllib", "request"), path
+                assert name[:3] != (SOURCE.name, "collect", "transport"), path
+
+
+@pytest.mark.parametrize("layer", ["run", "audit", "lease", "report"])
+def test_what_works_from_stored_runs_imports_nothing_of_collect(layer):
+    for path in (SOURCE / layer).rglob("*.py"):
+        assert (SOURCE.name, "collect") not in {name[:2] for name in imported_by(path)}, path

@@ -1,5 +1,6 @@
 """Finds everything that stands between a contract and its verdict, without changing any host."""
 
+import contextlib
 import os
 import re
 from collections import defaultdict
@@ -8,15 +9,13 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from ..collect.rebuilt import rebuilt_hosts
-from ..collect.sharing import queues
-from ..collect.transport.connection import Connection
-from ..collect.transport.fleet import Fleet
+from ..collect.inquiry import Inquiry
 from ..errors import Unmeasurable
 from ..hosts.inventory import Host, Inventory
 from ..language.text import listed, one_line
 from ..language.units import SIZE, show
 from ..measures.catalog.host import HIDDEN
+from ..measures.catalog.servers import Servers
 from ..measures.catalog.soak import SHARE_STORAGE
 from ..measures.storage.volumes import root_disk_note, why_pooled
 from ..run.plan import Plan
@@ -29,6 +28,10 @@ Answer = dict[str, Any]
 LEVELS: tuple[Level, ...] = ("obstacle", "warning", "note")
 SMALLEST_SPOOL = 100e6
 QUESTIONS_AT_ONCE = 200
+_REASONS_WITHOUT_A_FIX = (
+    "ssh_unreachable", "ssh_config_unreadable", "host_key_revoked", "login_command_missing",
+    "link_silent", "link_lost", "link_garbled",
+)  # fmt: skip
 
 
 @dataclass
@@ -49,15 +52,12 @@ class Diagnosis:
 
 def diagnose(plan: Plan, inventory: Inventory, selection: Selection, runs: Path) -> Diagnosis:
     needs = needs_of(plan, selection)
-    fleet = Fleet(inventory, "doctor", rebuilt_hosts(runs, inventory))
-    try:
-        per_host = fleet.at_once(lambda host: list(_examine(fleet[host], needs[host])), needs)
+    with contextlib.closing(Inquiry(inventory, runs)) as inquiry:
+        per_host = inquiry.at_once(lambda host: list(_examine(inquiry, inventory.hosts[host], needs[host])), needs)
         found = [(fault, [host], ids) for host, faults in zip(needs, per_host, strict=True) for fault, ids in faults]
         hindered = {hosts[0] for (level, _), hosts, _ in found if level == "obstacle"}
-        found += _soaks_on_shared_storage(plan, selection, fleet, hindered)
-        boot_ids = {host: fleet[host].hello.get("boot_id") for host in needs}
-    finally:
-        fleet.close()
+        found += _soaks_on_shared_storage(plan, selection, inquiry, hindered)
+        boot_ids = {host: inquiry.boot_id(host) for host in needs}
     found += [(fault, [], ids) for fault, ids in controller_faults(plan, inventory, selection)]
     found += _too_few_machines(selection, boot_ids)
     findings = _folded(found)
@@ -78,18 +78,17 @@ def _folded(found: list[tuple[Fault, list[str], list[str]]]) -> list[Finding]:
     return sorted(findings, key=lambda each: LEVELS.index(each.level))
 
 
-def _examine(connection: Connection, needs: list[Need]) -> Iterator[tuple[Fault, list[str]]]:
+def _examine(inquiry: Inquiry, host: Host, needs: list[Need]) -> Iterator[tuple[Fault, list[str]]]:
     try:
         for first in range(0, len(needs), QUESTIONS_AT_ONCE):
             batch = needs[first : first + QUESTIONS_AT_ONCE]
-            header = {"op": "ask", "module": "checkup", "args": {"questions": [need.question for need in batch]}}
-            # One attempt: a host that drops the link is an answer, and not worth waiting for.
-            answers = connection.attempt(header)["answer"]["answers"]
+            answers = inquiry.answers(host.name, [need.question for need in batch])
             for need, answer in zip(batch, answers, strict=True):
-                for fault in _READERS[need.question["kind"]](need.question, answer, connection.host):
+                for fault in _READERS[need.question["kind"]](need.question, answer, host):
                     yield fault, list(need.clauses)
     except Unmeasurable as error:
-        fix = "" if "; " in str(error) else "; check that it is up, and its entry in the hosts file"
+        needs_fix = any(map(error.why.has, _REASONS_WITHOUT_A_FIX))
+        fix = "; check that it is up, and its entry in the hosts file" if needs_fix else ""
         yield ("obstacle", f"{error}{fix}"), []
 
 
@@ -169,11 +168,11 @@ _READERS: dict[str, Callable[[Question, Answer, Host], Iterator[Fault]]] = {
 
 
 def _soaks_on_shared_storage(
-    plan: Plan, selection: Selection, fleet: Fleet, hindered: set[str]
+    plan: Plan, selection: Selection, inquiry: Inquiry, hindered: set[str]
 ) -> Iterator[tuple[Fault, list[str], list[str]]]:
     for soak in selection:
         hosts = [host for host in soak.hosts if host not in hindered]
-        for queue in queues(fleet, hosts, plan.repeated_footprints(soak.terms)):
+        for queue in inquiry.queues(hosts, plan.repeated_footprints(soak.terms)):
             if len(queue) > 1:
                 yield ("obstacle", f"these hosts {SHARE_STORAGE}"), queue, [soak.clause.id]
 
@@ -182,7 +181,7 @@ def _too_few_machines(
     selection: Selection, boot_ids: dict[str, str | None]
 ) -> Iterator[tuple[Fault, list[str], list[str]]]:
     for each in selection:
-        if each.terms.measure.name != "servers":
+        if not isinstance(each.terms.measure, Servers):
             continue
         machines = defaultdict(list)
         for host in each.hosts:

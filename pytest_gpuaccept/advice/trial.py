@@ -1,13 +1,14 @@
 """Fills a draft in with what a trial machine has."""
 
+import contextlib
 import math
 import tempfile
 from collections import defaultdict
 from dataclasses import replace
 from pathlib import Path
 
-from ..collect.session import Session, new_record
-from ..collect.transport.fleet import Fleet
+from ..collect.inquiry import Inquiry
+from ..collect.live_run import LiveRun
 from ..contract.model import Clause
 from ..hosts.inventory import Inventory
 from ..language.limits import version_parts
@@ -25,13 +26,10 @@ SIZE_MARGIN = 0.99  # like machines differ a little in what firmware and formatt
 
 def largest_volume(inventory: Inventory, host: str) -> str | None:
     """Where a tenant most likely keeps data. It raises if the host cannot be logged in to."""
-    fleet = Fleet(inventory, "init")
-    try:
-        points = fleet[host].ask("checkup", questions=[{"kind": "mount_points"}])["answers"][0].get("paths", [])
+    with contextlib.closing(Inquiry(inventory)) as inquiry:
+        points = inquiry.answers(host, [{"kind": "mount_points"}])[0].get("paths", [])
         questions = [{"kind": "volume", "path": path, "timed": True, "writes": True, "space": 0} for path in points]
-        answers = fleet[host].ask("checkup", questions=questions, patience=5)["answers"]
-    finally:
-        fleet.close()
+        answers = inquiry.answers(host, questions, patience=5)
     usable = [each["mount"] for each in answers if each.get("faults") == []]
     best = max(usable, key=lambda mount: (mount["mount_point"] != "/", mount["available"]), default=None)
     return best and str(best["path"])
@@ -45,12 +43,12 @@ def fill_in(draft: Draft, inventory: Inventory, host: str) -> list[str]:
     missed = []
     for clause_id, pairs in by_clause.items():
         clause = draft.contract.by_id[clause_id]
-        if all(not _is_settled(result) for _, result in pairs):
+        if all(not _can_pass(result) for _, result in pairs):
             _leave_out_clause(draft, clause, pairs[0][1])
             continue
         for case, result in pairs:
             where = (*clause.where, "require", result.metric)
-            if not _is_settled(result):
+            if not _can_pass(result):
                 draft.leave_out(clause, _why(result), result.metric)
             elif draft.is_marked(where):
                 draft.put(where, _limit(result, case.requirement.metric), f"the trial machine has {result.shown}")
@@ -63,15 +61,11 @@ def _surveyed(draft: Draft, inventory: Inventory) -> list[tuple[Case, CaseResult
     with tempfile.TemporaryDirectory() as scratch:
         plan, folder = Plan(draft.read(), Roster.of(inventory), Path(scratch)), RunFolder.new_in(Path(scratch))
         cases = [case for case in plan.cases if case.terms.measure.name in _INVENTORY]
-        session = Session(folder, new_record(folder, plan, cases), plan, inventory, cases, disrupt=False)
-        try:
-            return [(case, session.result_of(case)) for case in cases]
-        finally:
-            session.end(stop_hosts=True)
-            session.close()
+        results = {result.id: result for result in LiveRun(plan, inventory, folder).measure(cases).cases}
+    return [(case, results[case.key]) for case in cases]
 
 
-def _is_settled(result: CaseResult) -> bool:
+def _can_pass(result: CaseResult) -> bool:
     """Whether some limit could pass on this machine."""
     if isinstance(result.value, float):
         return result.low is not None and math.isfinite(result.low) and result.verdict != "error"

@@ -1,27 +1,20 @@
 """Drives a run from pytest's hooks."""
 
 import contextlib
-import shutil
 import time
 from collections.abc import Generator, Iterator
 
 import pytest
 
-from ..collect.oversight import announce_controller
-from ..collect.resume import unfinished_run
-from ..collect.session import Session, new_record
+from ..collect.live_run import LiveRun
 from ..contract.agreed import stale_annex
 from ..errors import GpuacceptError
-from ..hosts.inventory import Inventory
 from ..language.text import quoted, suggest, typed_path
-from ..run.folder import RunFolder
-from ..run.plan import Plan, open_plan
-from ..run.record import Results, RunRecord
 from . import outcomes
 from .html import HtmlReport
+from .last_failed import LastFailed
 from .nodes import CaseItem, build_tree
 from .progress import Progress
-lazy from ..report.signoff import write_signoff
 lazy from .summary import write_summary
 
 
@@ -37,40 +30,30 @@ class ContractPlugin:
         self._measures = not any(
             getattr(options, mode, False) for mode in ("collectonly", "setuponly", "setupplan", "markers")
         )
-        self._record: RunRecord | None = None
-        self._session: Session | None = None
-        self._results: Results | None = None
         self._progress: Progress | None = None
         self._mishap = ""
-        try:
-            self._plan, self._inventory, self._folder = self._open()
-        except GpuacceptError as error:
-            raise pytest.UsageError(f"\n{error}" if "\n" in str(error) else str(error)) from None
-        except OSError as error:
-            raise pytest.UsageError(f"{error.filename}: {error.strerror}; check --contract-out") from None
+        with _as_usage_error():
+            self._run = self._open()
+        self._plan = self._run.plan
         # One sentence a case says it all, so pytest's own account of each failure is left out.
-        options.tbstyle = "no" if options.tbstyle == "auto" else options.tbstyle
-        options.reportchars = "N" if options.reportchars == "fE" else options.reportchars
-        self._html = HtmlReport(config, self._folder, self._plan) if self._measures else None
+        for option, default, ours in (("tbstyle", "auto", "no"), ("reportchars", "fE", "N")):
+            if getattr(options, option, None) == default:  # absent with -p no:terminal
+                setattr(options, option, ours)
+        self._html = HtmlReport(config, self._run.folder, self._plan) if self._measures else None
+        if getattr(options, "lf", False) or getattr(options, "failedfirst", False):
+            config.pluginmanager.register(LastFailed(), "gpuaccept-last-failed")
 
-    def _open(self) -> tuple[Plan, Inventory, RunFolder]:
+    def _open(self) -> LiveRun:
         hosts = typed_path(self._options.contract_hosts) if self._options.contract_hosts else None
-        plan, inventory = open_plan(self._path, hosts)
-        gates = [gate.id for gate in plan.contract.gates]
+        run = LiveRun.open(self._path, hosts, self._out, self._options.contract_resume)
+        gates = [gate.id for gate in run.plan.contract.gates]
         for gate in set(self._options.contract_gate) - set(gates):
             raise GpuacceptError(f"--contract-gate: {self._path} has no gate {quoted(gate)}; {suggest(gate, gates)}")
-        self._stale_annex = stale_annex(self._path, plan.contract.file.content)
-        folder = RunFolder.new_in(self._out)
-        if self._options.contract_resume:
-            folder, self._record = unfinished_run(self._out, plan.contract)
-            if plan.roster.hosts != self._record.roster.hosts:
-                raise GpuacceptError("the hosts file no longer lists the hosts that the unfinished run began with")
-            plan, inventory = open_plan(self._path, hosts, self._record.methods)
+        self._stale_annex = stale_annex(self._path, run.plan.contract.file.content)
         if self._measures:
-            folder.path.mkdir(parents=True, exist_ok=True)
-            if not folder.lock():
-                raise GpuacceptError(f"the run in {folder.path} is still going on; see `gpuaccept status`")
-        return plan, inventory, folder
+            run.lock()
+            self._config.add_cleanup(run.close)
+        return run
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_make_collect_report(self, collector: pytest.Collector) -> pytest.CollectReport | None:
@@ -80,8 +63,8 @@ class ContractPlugin:
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_collection_modifyitems(self, items: list[CaseItem]) -> None:
-        gates = self._options.contract_gate
-        resumed = set(self._record.selected) if self._record and self._record.selected is not None else None
+        gates, record = self._options.contract_gate, self._run.resumed
+        resumed = set(record.selected) if record and record.selected is not None else None
         named = [argument.partition("::")[2] for argument in self._options.file_or_dir or () if "::" in argument]
 
         for name in named:
@@ -108,14 +91,12 @@ class ContractPlugin:
             items.sort(key=lambda item: order[item.case])
             session.items[:] = items
             cases = [item.case for item in items]
-            record = self._record or new_record(self._folder, self._plan, cases, self._options.contract_periodic)
-            self._session = Session(
-                self._folder, record, self._plan, self._inventory, cases, self._options.contract_disrupt
-            )
-            self._session.notices += filter(None, [self._stale_annex])
-            with self._surviving_a_full_disk():
-                announce_controller(self._folder)
-            self._progress = Progress(self._config, self._session)
+            with _as_usage_error(), self._surviving_a_full_disk():
+                self._run.begin(cases, self._options.contract_disrupt, self._options.contract_periodic)
+            if self._mishap or not self._run.session:
+                pytest.exit(self._mishap, pytest.ExitCode.INTERRUPTED)
+            self._run.session.notices += filter(None, [self._stale_annex])
+            self._progress = Progress(self._config, self._run.session)
         elif self._html:
             self._html.call_off()
         return (yield)
@@ -123,11 +104,11 @@ class ContractPlugin:
     @pytest.hookimpl(tryfirst=True)
     def pytest_runtest_protocol(self, item: pytest.Item) -> bool | None:
         """A case has no fixtures and prints nothing, and no plugin may run it again until it passes."""
-        if not (self._session and self._progress and isinstance(item, CaseItem)):
+        if not (self._run.session and self._progress and isinstance(item, CaseItem)):
             return None
         began = time.time()
         with self._surviving_a_full_disk(), self._progress.showing(item.case.measurement):
-            result = self._session.result_of(item.case)
+            result = self._run.session.result_of(item.case)
         if self._mishap:
             pytest.exit(self._mishap, pytest.ExitCode.INTERRUPTED)
         hook = self._config.hook
@@ -137,58 +118,63 @@ class ContractPlugin:
         hook.pytest_runtest_logfinish(nodeid=item.nodeid, location=item.location)
         return True
 
+    @pytest.hookimpl(tryfirst=True, optionalhook=True)
+    def pytest_timeout_set_timer(self) -> bool:
+        """pytest-timeout sets no timer: the contract says how long a measurement takes, and each job has a deadline."""
+        return True
+
     @pytest.hookimpl(tryfirst=True)
     def pytest_report_teststatus(self, report: pytest.TestReport) -> outcomes.Status | None:
         return outcomes.status_of(report)
 
     @pytest.hookimpl(wrapper=True, trylast=True)
     def pytest_sessionfinish(self, session: pytest.Session) -> Generator[None]:
-        if not self._session:
+        run = self._run
+        if not run.session:
             yield
             return
         # After a full disk the hosts' jobs go on, and keep their evidence for the resumed run.
         stop_hosts = session.exitstatus == pytest.ExitCode.INTERRUPTED and not self._mishap
-        with contextlib.closing(self._session):
+        with contextlib.closing(run):
             with self._surviving_a_full_disk():
-                self._results = self._session.end(stop_hosts)
+                run.end(stop_hosts)
             try:
                 yield
             except OSError as error:  # another plugin's file, which must not cost the run its page and its seal
                 self._mishap = self._mishap or f"{error.filename or 'a report'} cannot be written ({error.strerror})"
             with self._surviving_a_full_disk():
-                if self._results:
-                    self._publish(self._session, self._results)
+                if self._html and run.results:
+                    self._html.file_copy()
+                run.seal()
         if self._mishap:
             session.exitstatus = pytest.ExitCode.INTERRUPTED
-        elif self._results and session.exitstatus in (pytest.ExitCode.OK, pytest.ExitCode.TESTS_FAILED):
+        elif run.results and session.exitstatus in (pytest.ExitCode.OK, pytest.ExitCode.TESTS_FAILED):
             keys = {item.case.key for item in session.items if isinstance(item, CaseItem)}
-            session.exitstatus = outcomes.exit_status(case for case in self._results.cases if case.id in keys)
+            session.exitstatus = outcomes.exit_status(case for case in run.results.cases if case.id in keys)
 
     @contextlib.contextmanager
     def _surviving_a_full_disk(self) -> Iterator[None]:
         try:
             yield
         except OSError as error:
-            self._mishap = (
-                f"{self._folder.path} cannot be written ({error.strerror}); make room, then use --contract-resume"
-            )
-
-    def _publish(self, session: Session, results: Results) -> None:
-        write_signoff(session.assessment, results)
-        if self._html:
-            self._html.file_copy()
-        self._folder.seal(session.record)
+            folder = self._run.folder.path
+            self._mishap = f"{folder} cannot be written ({error.strerror}); make room, then use --contract-resume"
 
     def pytest_terminal_summary(self, terminalreporter: pytest.TerminalReporter) -> None:
-        if self._results and self._session:
-            write_summary(terminalreporter, self._session, self._results, self._mishap)
+        if self._run.results and self._run.session:
+            write_summary(terminalreporter, self._run.session, self._run.results, self._mishap)
         elif self._mishap:
             terminalreporter.write_line(self._mishap, red=True)
 
-    def pytest_unconfigure(self) -> None:
-        self._folder.unlock()
-        if self._measures and not self._session and not self._record:
-            shutil.rmtree(self._folder.path, ignore_errors=True)
+
+@contextlib.contextmanager
+def _as_usage_error() -> Iterator[None]:
+    try:
+        yield
+    except GpuacceptError as error:
+        raise pytest.UsageError(f"\n{error}" if "\n" in str(error) else str(error)) from None
+    except OSError as error:
+        raise pytest.UsageError(f"{error.filename}: {error.strerror}; check --contract-out") from None
 
 
 def _is_named(item: CaseItem, name: str) -> bool:

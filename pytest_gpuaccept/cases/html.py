@@ -28,7 +28,9 @@ class HtmlReport:
     def call_off(self) -> None:
         """A run with no cases keeps no folder, so pytest-html must not name a report in it."""
         plugins = self._config.pluginmanager
-        for plugin in plugins.get_plugins() if not self._theirs else ():
+        if self._theirs:
+            return
+        for plugin in plugins.get_plugins():
             if type(plugin).__name__ == "SelfContainedReport":
                 plugins.unregister(plugin)
 

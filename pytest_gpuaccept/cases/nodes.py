@@ -21,7 +21,7 @@ class Branch(pytest.Collector):
         return self.children
 
 
-class Contract(Branch):
+class Contract(Branch, pytest.File):
     pass
 
 
@@ -40,23 +40,24 @@ class CaseItem(pytest.Item):
         self.line = line
 
     def runtest(self) -> None:
-        """`ContractPlugin.pytest_runtest_protocol` reports the verdict itself."""
+        """`ContractPlugin.pytest_runtest_protocol` reports the verdict itself. To return here would read as a pass."""
+        raise RuntimeError("another plugin tried to run this contract's case by itself; turn it off with -p no:NAME")
 
     def reportinfo(self) -> tuple[Path, int, str]:
         return self.path, self.line - 1, self.case.key
 
 
 def build_tree(session: pytest.Session, plan: Plan, path: Path) -> Contract:
-    # An explicit node id keeps the file's name outside the root folder, and lets --lf find the cases.
+    # pytest derives node ids from this path. They begin with the file's bare name, wherever the contract is.
     name = re.sub(r"[^\w.+ -]", "_", path.name)
-    root = Contract.from_parent(session, name=name, path=path, nodeid=name)
+    root = Contract.from_parent(session, path=session.config.rootpath / name)
     branches: dict[tuple[str, ...], Branch] = {}
     marks = _Marks(session.config)
 
     def branch(kind: type[Branch], parent: Branch, name: str, *mark_names: tuple[str, str]) -> Branch:
         key = (kind.__name__, parent.nodeid, name)
         if key not in branches:
-            branches[key] = kind.from_parent(parent, name=name, nodeid=f"{parent.nodeid}::{name}")
+            branches[key] = kind.from_parent(parent, name=name, path=path)
             parent.children.append(branches[key])
             for family, value in mark_names:
                 marks.put(branches[key], family, value)
@@ -68,9 +69,7 @@ def build_tree(session: pytest.Session, plan: Plan, path: Path) -> Contract:
         family = keys.measure.partition(".")[0]
         parent = branch(Clause, parent, keys.id, ("measure", keys.measure), ("family", family), ("force", keys.force))
         line = plan.contract.file.line((*case.clause.where, "require", case.requirement.metric.name))
-        item = CaseItem.from_parent(
-            parent, name=case.name, nodeid=f"{parent.nodeid}::{case.name}", case=case, line=line
-        )
+        item = CaseItem.from_parent(parent, name=case.name, case=case, line=line)
         marks.put(item, "host", case.host)
         for group in plan.roster.hosts.get(case.host, ()):
             marks.put(item, "group", group)

@@ -22,7 +22,7 @@ _HEADINGS = ("clause", "metric", "hosts", "promised", "measured", "margin", "ver
 
 
 def write_summary(terminal: pytest.TerminalReporter, session: Session, results: Results, mishap: str) -> None:
-    chosen = [case for case in results.cases if case.reason != "deselected"]
+    chosen = [case for case in results.cases if case.selected]
     terminal.section(one_line(results.contract.title, 60))
     terminal.write(_table(fold(chosen), terminal))
     for lines in (sentences(chosen), _stragglers(chosen), session.notices, [mishap] if mishap else []):

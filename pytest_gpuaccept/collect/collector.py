@@ -117,13 +117,13 @@ class HostCollector:
         return self._folder.evidence_dir(self._measurement.id, host)
 
     def guarded(self, work: Callable[[str], None], host: str) -> bool:
-        """Whether it went well. What keeps a host from being measured becomes its error."""
+        """Whether `work` succeeded. If it raises `Unmeasurable`, the reason is noted as the host's trouble."""
         try:
             work(host)
         except Unmeasurable as error:
             if self._fleet.stopping.is_set():
                 raise Stopped from None
-            self.evidence_dir(host).note_trouble(str(error))
+            self.evidence_dir(host).note_trouble(error.why)
             return False
         finally:
             self._line.leave()

@@ -1,4 +1,4 @@
-"""Sees one detached job through: start or rejoin it, answer it, fetch its evidence, or stop it."""
+"""Runs one detached job: start or rejoin it, answer it, fetch its evidence, or stop it."""
 
 import hashlib
 import threading
@@ -10,7 +10,9 @@ from typing import Any
 from ..agent.basics import SETUP_SECONDS
 from ..errors import HostError, Stopped, Unmeasurable
 from ..evidence.directory import Delivery, EvidenceDir
+from ..evidence.record import reason_in
 from ..measures.base import JobSpec, Resource
+from ..reasons import Reason
 from .running_jobs import RunningJobs
 from .transport.connection import Connection
 from .transport.link import Refused
@@ -88,18 +90,17 @@ class RemoteJob:
             self._running.remove(*self._key)
             self._connection.request({"op": "forget", "job": self._job})
             if watched:
-                raise Stopped if self._stopping.is_set() else Unmeasurable("the job was stopped on the host")
+                stopped_there = Unmeasurable("job_stopped_on_host", t"the job was stopped on the host")
+                raise Stopped if self._stopping.is_set() else stopped_there
             return self._fetch(answer)  # it was stopped before this session
-        lost = "the host lost the job; it was probably restarted or replaced"
-        why_missing = lost if reply["state"] == "absent" else reply.get("error", "the job left no record")
         # The host's copy is removed when the run ends, and a long job is worth a flush.
-        return delivery.store(why_missing, flushed=self._running.has(*self._key))
+        return delivery.store(_why_missing(reply), flushed=self._running.has(*self._key))
 
     def _await_end(self, delivery: Delivery, answer: Answer) -> tuple[dict[str, Any], bool]:
         """The last reply, and whether the job was seen running."""
         request, began, watched = self._request, time.monotonic(), False
         start, payload = request.encoded()
-        # One that the host has lost since it took it on is not quietly tried again.
+        # A job that was seen running is never started again, even if the host has lost it.
         message: dict[str, Any] = {} if self._running.has(*self._key) else {"start": start}
         while True:
             if self._stopping.is_set():
@@ -107,9 +108,11 @@ class RemoteJob:
                     raise Stopped
                 message = {"stop": True}
             elapsed, starting = time.monotonic() - began, "start" in message
-            wait = 0 if starting and request.expected_seconds > POLL_SECONDS else POLL_SECONDS  # for an early ticket
+            # A long job's start is answered at once, so that it is noted as running without delay.
+            wait = 0 if starting and request.expected_seconds > POLL_SECONDS else POLL_SECONDS
             header = {"op": "job", "job": self._job, "wait": wait, **message}
             due_in = request.expected_seconds - elapsed
+            self._running.expect(*self._key)
             reply = self._connection.request(header, payload if starting else b"", delivery.receive, due_in)
             if reply["state"] in ("absent", "ended"):
                 return reply, watched
@@ -119,4 +122,15 @@ class RemoteJob:
                 number, question = reply["question"]["number"], reply["question"]["value"]
                 message = {"answer": {"number": number, "value": answer(number, question)}}
             elif elapsed > request.limit + OVERDUE_SECONDS:
-                raise Unmeasurable("the job hangs on the host, beyond its deadline; the storage may be stuck")
+                raise Unmeasurable(
+                    "job_overdue", t"the job hangs on the host, beyond its deadline; the storage may be stuck"
+                )
+
+
+def _why_missing(reply: dict[str, Any]) -> Reason:
+    """Why a round has no record, if one turns out to have none."""
+    if reply["state"] == "absent":
+        return Reason("job_lost", t"the host lost the job; it was probably restarted or replaced")
+    if "error" in reply:
+        return reason_in(reply)
+    return Reason("job_left_no_record", t"the job left no record")

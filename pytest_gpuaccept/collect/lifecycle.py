@@ -8,6 +8,7 @@ from typing import Any
 from ..errors import Unmeasurable
 from ..language.text import one_line
 from ..measures.base import EventMeasure
+from ..reasons import Reason
 from ..run.folder import RunFolder
 from ..run.plan import Measurement
 from .collector import HostCollector
@@ -29,15 +30,19 @@ class _Participant:
 
 class Lifecycle:
     def __init__(self, fleet: Fleet, folder: RunFolder, notices: list[str]) -> None:
-        self.waiting: dict[str, str] = {}  # hosts that sit out the rest of this session, and why
+        self.waiting: dict[str, Reason] = {}  # hosts that sit out the rest of this session, and why
         self._fleet, self._folder, self._notices = fleet, folder, notices
-        self._failures: dict[tuple[str, str], str] = {}
+        self._failures: dict[tuple[str, str], Reason | None] = {}
 
     def has_begun(self, measurement: Measurement, host: str) -> bool:
         return self._outage(measurement, host).begun
 
-    def failure(self, measurement: Measurement, host: str) -> str | None:
-        """Why the host cannot be measured after the event; empty if it can; None before the event."""
+    def is_over(self, measurement: Measurement, host: str) -> bool:
+        """Whether this session is done with the host's event, however it went."""
+        return (_place(measurement), host) in self._failures
+
+    def failure(self, measurement: Measurement, host: str) -> Reason | None:
+        """Why the host cannot be measured after an event that is over."""
         return self._failures.get((_place(measurement), host))
 
     def go_through(self, collectors: dict[Measurement, HostCollector]) -> None:
@@ -70,20 +75,22 @@ class Lifecycle:
             if _tried(each, host, partial(measure.before_event, triggered=outage.begun))
         ]
         if not ready and len(around) == len(participants):
-            self._failures[key] = "no clause could prepare for the event"
+            self._failures[key] = Reason("event_not_prepared", t"no clause could prepare for the event")
             return
         timeouts = [measure.event(each.measurement.terms.method)[1] for measure, each in ready]
         try:
             arrival = outage.run(max(timeouts, default=self._fleet.inventory.events[first.event or ""].timeout))
-        except Waiting as state:
-            self.waiting[host] = f"waiting for the manual event {first.event}" + (f" ({state})" if str(state) else "")
+        except Waiting as pause:
+            why = Reason("event_waiting", t"waiting for the manual event {first.event}")
+            self.waiting[host] = Reason("event_still_waiting", t"{why} ({pause.state})") if pause.state else why
         except Unmeasurable as error:
-            self._failures[key] = str(error)
+            self._failures[key] = error.why
             for measure, each in ready:
                 _tried(each, host, measure.abandon)
-                each.collector.evidence_dir(host).note_trouble(str(error))
+                each.collector.evidence_dir(host).note_trouble(error.why)
         else:
-            self._failures[key] = "" if arrival.back else f"the host did not come back from the event {first.event}"
+            gone = Reason("event_host_not_back", t"the host did not come back from the event {first.event}")
+            self._failures[key] = None if arrival.back else gone
             steps = [
                 partial(_tried, each, host, partial(measure.after_event, arrival=arrival)) for measure, each in ready
             ]
@@ -95,5 +102,5 @@ def _tried(participant: _Participant, host: str, step: Callable[[HostCollector, 
 
 
 def _place(measurement: Measurement) -> str:
-    """No clause's id can begin so."""
+    """The name of the event's evidence folder. It begins with @, which no clause's id can."""
     return f"@{measurement.clause.keys.gate or ''}@{measurement.event}"

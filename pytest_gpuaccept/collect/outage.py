@@ -9,6 +9,7 @@ from typing import Any
 from ..errors import HostError, Stopped, Unmeasurable, Unreachable
 from ..evidence.directory import EvidenceDir
 from ..measures.base import Arrival
+from ..reasons import Reason
 from .rebuilt import keep_rebuilt
 from .transport.connection import Rebuilt, lies_on_our_side
 from .transport.fleet import Fleet
@@ -20,7 +21,10 @@ RESUMED_PATIENCE = 30.0
 
 
 class Waiting(Exception):
-    """A person has yet to do their part."""
+    """A person has yet to do their part. `state` is how the host was found, if it was looked for."""
+
+    def __init__(self, state: Reason | None = None) -> None:
+        self.state = state
 
 
 class Outage:
@@ -38,10 +42,13 @@ class Outage:
         return self._directory.has(["before"])
 
     @property
-    def obstacle(self) -> str:
+    def obstacle(self) -> Reason | None:
         """Why it cannot be triggered; known before anything is prepared."""
-        unset = [] if self.begun else missing_variables(self._event)
-        return f"the event {self._name} needs the environment variable {unset[0]}; set it" if unset else ""
+        if self.begun or not (unset := missing_variables(self._event)):
+            return None
+        return Reason(
+            "event_variable_unset", t"the event {self._name} needs the environment variable {unset[0]}; set it"
+        )
 
     def run(self, timeout: float) -> Arrival:
         if self._directory.has(["after"]):
@@ -53,7 +60,7 @@ class Outage:
         try:
             arrival = self._find(self._directory.round("before").facts, timeout)
         except Unmeasurable as error:
-            self._directory.put("after", {"status": "error", "error": str(error)})
+            self._directory.put_failure("after", error.why)
             raise
         now = self._identity() if arrival.back else {}
         self._directory.put("after", {"facts": {**now, "arrival": asdict(arrival)}})
@@ -92,7 +99,7 @@ class Outage:
             if not obstacle and self._has_restarted(before):
                 return self._arrived(before, last_absent)
             if self._event.manual:
-                raise Waiting(str(obstacle or "it has not restarted yet"))
+                raise Waiting(obstacle.why if obstacle else Reason("not_restarted_yet", t"it has not restarted yet"))
             if not lies_on_our_side(obstacle):
                 last_absent = began
             if self._elapsed() > deadline or (failed_already and not obstacle):
@@ -105,14 +112,14 @@ class Outage:
         if event.locate:
             destination = locate(event, connection.name, self._fleet.inventory.folder)
             if destination is None:
-                return HostError("`locate` printed no address")
+                return HostError("locate_no_address", t"`locate` printed no address")
             connection.rebuilt = Rebuilt(connection.rebuilt.key, destination)
         try:
             seconds = connection.host.entry.timeout
             connection.reconnect(seconds if event.manual else min(seconds, PROBE_SECONDS), event.replaces_host)
         except WrongHostKey as error:
-            remedy = "" if event.replaces_host else f"; if {self._name} brings a new key, give it `replaces_host: yes`"
-            connection.failure = WrongHostKey(f"{error}{remedy}")
+            hint = t"{error.why}; if {self._name} brings a new key, give it `replaces_host: yes`"
+            connection.failure = error if event.replaces_host else WrongHostKey("event_new_key", hint)
             if not event.manual:
                 raise connection.failure from None
             return connection.failure
@@ -138,12 +145,16 @@ class Outage:
 
     def _given_up(self, obstacle: HostError | None, last_absent: float) -> Arrival:
         """Only a host that went down on a good trigger, and stayed down, is the provider's failure."""
+        event = self._name
         if obstacle:
-            self._connection.failure = HostError(f"the host did not come back from {self._name}: {obstacle}")
+            wording = t"the host did not come back from {event}: {obstacle.why}"
+            self._connection.failure = HostError("host_gone_since_event", wording)
         if self._failure:
-            raise Unmeasurable(f"the event {self._name} could not be triggered ({self._failure.summary})")
+            wording = t"the event {event} could not be triggered ({self._failure.summary})"
+            raise Unmeasurable("event_not_triggered", wording)
         if not obstacle:
-            raise Unmeasurable(f"the event {self._name} left no trace: the host kept its boot id and its process 1")
+            wording = t"the event {event} left no trace: the host kept its boot id and its process 1"
+            raise Unmeasurable("event_left_no_trace", wording)
         if not isinstance(obstacle, Unreachable):
-            raise Unmeasurable(f"after the event {self._name}, {obstacle}")
+            raise Unmeasurable("unusable_after_event", t"after the event {event}, {obstacle.why}")
         return Arrival(False, last_absent, self._elapsed(), 0, timed=True)

@@ -4,6 +4,7 @@ import contextlib
 import os
 import signal
 import socket
+import threading
 import time
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -13,17 +14,19 @@ from typing import Any
 from ..errors import GpuacceptError, Unmeasurable
 from ..evidence.files import UNFINISHED, read_json, write_json
 from ..hosts.inventory import load_inventory
+from ..reasons import Reason
 from ..run.assessment import Assessment
 from ..run.folder import RunFolder, runs_in
 from ..run.plan import NO_HOST, Measurement
+from .posix import require_posix
 from .rebuilt import rebuilt_hosts
 from .transport.fleet import Fleet
 
-# Not SIGTERM: a laptop that shuts down, or a CI job that times out, must not end a soak.
-STOP_SIGNAL = signal.SIGUSR1
 STOP_SECONDS = 30
 PROGRESS = {"op": "ask", "module": "progress", "args": {}}
 _CONTROLLER = f"controller{UNFINISHED}"
+
+type Reply = dict[str, Any] | Reason
 
 
 @dataclass(frozen=True)
@@ -33,9 +36,20 @@ class Step:
     hosts: int
 
 
-def announce_controller(folder: RunFolder) -> None:
-    signal.signal(STOP_SIGNAL, signal.default_int_handler)
-    write_json(folder.path / _CONTROLLER, {"pid": os.getpid(), "machine": socket.gethostname()})
+@contextlib.contextmanager
+def stoppable(folder: RunFolder) -> Iterator[None]:
+    """Meanwhile `stop_controller` can interrupt this process."""
+    if threading.current_thread() is not threading.main_thread():  # no other can take a signal
+        yield
+        return
+    # Not SIGTERM: a laptop that shuts down, or a CI job that times out, must not end a soak.
+    before = signal.signal(signal.SIGUSR1, signal.default_int_handler)
+    try:
+        write_json(folder.path / _CONTROLLER, {"pid": os.getpid(), "machine": socket.gethostname()})
+        yield
+    finally:
+        (folder.path / _CONTROLLER).unlink(missing_ok=True)
+        signal.signal(signal.SIGUSR1, before or signal.SIG_DFL)
 
 
 def has_controller(folder: RunFolder) -> bool:
@@ -46,6 +60,7 @@ def has_controller(folder: RunFolder) -> bool:
 
 def unfinished_runs(place: Path, warn: Callable[[str], None]) -> list[RunFolder]:
     """`place` is one run's folder, or the folder of runs."""
+    require_posix()
     if not place.is_dir():
         raise GpuacceptError(f"{place} does not exist; name the folder that --contract-out did")
     if (place / "run.json").exists():
@@ -74,16 +89,16 @@ def steps_of(folder: RunFolder) -> list[Step]:
     ]
 
 
-def ask_hosts(folder: RunFolder, hosts_file: Path | None, request: dict[str, Any]) -> dict[str, dict[str, Any] | str]:
+def ask_hosts(folder: RunFolder, hosts_file: Path | None, request: dict[str, Any]) -> dict[str, Reply]:
     """Each host's reply, or why it gave none."""
 
-    def ask(host: str) -> dict[str, Any] | str:
+    def ask(host: str) -> Reply:
         if host not in fleet.connections:
-            return "it is no longer in the hosts file; name one that lists it with --hosts"
+            return Reason("host_unlisted", t"it is no longer in the hosts file; name one that lists it with --hosts")
         try:
             return fleet[host].attempt(request)
         except Unmeasurable as error:
-            return str(error)
+            return error.why
 
     with _fleet_of(folder, hosts_file) as fleet:
         hosts = [host for host in folder.record().roster.hosts if host != NO_HOST]
@@ -91,22 +106,22 @@ def ask_hosts(folder: RunFolder, hosts_file: Path | None, request: dict[str, Any
 
 
 def has_running_jobs(folder: RunFolder, hosts_file: Path | None) -> bool:
-    """As far as its hosts can be asked."""
+    """Whether any host reports a running job. A host that cannot be asked counts as idle."""
     try:
         replies = ask_hosts(folder, hosts_file, PROGRESS).values()
     except GpuacceptError:
         return False
-    return any(reply["answer"]["running"] for reply in replies if not isinstance(reply, str))
+    return any(reply["answer"]["running"] for reply in replies if not isinstance(reply, Reason))
 
 
 def stop_controller(folder: RunFolder) -> None:
-    """As Ctrl-C would: it stops the hosts' work, cleans up and writes the results."""
+    """Interrupts the controller as Ctrl-C would: it stops the hosts' work, cleans up and writes the results."""
     controller = read_json(folder.path / _CONTROLLER, None)
     if not controller or controller["machine"] != socket.gethostname():
         raise GpuacceptError(
             f"the controller of {folder.path} is starting, ending or on another machine; stop it there"
         )
-    os.kill(controller["pid"], STOP_SIGNAL)
+    os.kill(controller["pid"], signal.SIGUSR1)
     deadline = time.monotonic() + STOP_SECONDS
     while has_controller(folder):
         if time.monotonic() > deadline:

@@ -12,7 +12,7 @@ from ..errors import GpuacceptError, Unreachable
 from ..evidence.files import write_json, write_whole
 from ..hosts.inventory import Inventory
 from ..language.text import one_line
-from ..reasons import LEGACY
+from ..reasons import Reason
 from ..run.assessment import Assessment
 from ..run.folder import RunFolder
 from ..run.plan import NO_HOST, Case, Measurement, Plan
@@ -22,6 +22,7 @@ from .earlier import EarlierRuns
 from .lifecycle import Lifecycle
 from .rebuilt import rebuilt_hosts
 from .running_jobs import RunningJobs
+from .transport.connection import Connection
 from .transport.fleet import Fleet, run_at_once
 
 RELEASE_SECONDS = 5
@@ -58,12 +59,11 @@ class Session:
         self._earlier = EarlierRuns(folder, plan)
         self._running, self._resumed = RunningJobs(folder), folder.contract.exists()
         self._judged: dict[str, CaseResult] = {}
-        self._stopped_hosts: dict[str | None, dict[str, str]] = {}
-        self._has_loose_ends = self._measuring = self._begun = False
+        self._stopped_hosts: dict[str | None, dict[str, Reason]] = {}
+        self._lost_hosts: set[str] = set()
         self._releasing: threading.Thread | None = None
 
-    def _begin(self) -> None:
-        self._begun = True
+    def begin(self) -> None:
         write_whole(self.folder.contract, self.plan.contract.file.content)
         self.record.ended, self.record.withheld = None, {}
         self.record.hosts_file = os.path.relpath(self._fleet.inventory.path, self.folder.path)
@@ -72,12 +72,8 @@ class Session:
 
     def result_of(self, case: Case) -> CaseResult:
         """A clause's first case measures it, on all its selected hosts."""
-        if not self._begun:
-            self._begin()
         if case.measurement in self.pending:
-            self._measuring = True
             self._measure(case.measurement)
-            self._measuring = False
             del self.pending[case.measurement]
         self._borrow_for(case)
         result = self._judged[case.key] = self.assessment.result(case)
@@ -88,7 +84,7 @@ class Session:
         self._fleet.stopping.set()
         unreached = any(self.assessment.is_selected(case) and case.key not in self._judged for case in self.plan.cases)
         stranded = any(self._fleet[host].failure for host in self._running.hosts)
-        self.record.finished = not (unreached or self._has_loose_ends or self._lifecycle.waiting or stranded)
+        self.record.finished = not (unreached or self._lost_hosts or self._lifecycle.waiting or stranded)
         if self.record.finished:
             self._running.clear()
         self._releasing = threading.Thread(target=self._release_hosts, args=(stop_hosts,), daemon=True)
@@ -111,20 +107,26 @@ class Session:
             self._go_through_event(measurement)
         hosts = self._hosts_for(measurement)
         if measurement.event:
-            for host in hosts if measurement.clause.keys.after else ():
-                if failure := self._lifecycle.failure(measurement, host):
-                    self.folder.evidence_dir(measurement.id, host).note_trouble(failure)
-            back = [host for host in hosts if self._lifecycle.failure(measurement, host) == ""]
-            whole = len(back) == len(hosts) or not measurement.clause.total
-            hosts = back if measurement.clause.keys.after and whole else []
+            hosts = self._back_from_event(measurement, hosts) if measurement.clause.keys.after else []
         if hosts:
             measurement.terms.measure.collect(self._collector(measurement, hosts))
-        # A host that was lost may still hold a job's evidence.
-        connections = self._fleet.connections.values()
-        self._has_loose_ends |= any(
-            isinstance(each.failure, Unreachable) if each.hello else self._resumed and each.failure
-            for each in connections
-        )
+        self._lost_hosts.update(name for name, each in self._fleet.connections.items() if self._is_lost(each))
+
+    def _is_lost(self, connection: Connection) -> bool:
+        """Whether a host that answered, or may have in an earlier session, is gone. The run then stays unfinished."""
+        if connection.hello:
+            return isinstance(connection.failure, Unreachable)
+        return self._resumed and connection.failure is not None
+
+    def _back_from_event(self, measurement: Measurement, hosts: list[str]) -> list[str]:
+        """Those that can be measured after the event. A total needs all of them."""
+        back = []
+        for host in hosts:
+            if failure := self._lifecycle.failure(measurement, host):
+                self.folder.evidence_dir(measurement.id, host).note_trouble(failure)
+            elif self._lifecycle.is_over(measurement, host):
+                back.append(host)
+        return [] if measurement.clause.total and back != hosts else back
 
     def _collector(self, measurement: Measurement, hosts: list[str]) -> HostCollector:
         return HostCollector(
@@ -135,7 +137,7 @@ class Session:
         same = (first.event, first.clause.keys.gate)
         collectors = {}
         for each in (each for each in self.pending if (each.event, each.clause.keys.gate) == same):
-            if hosts := [host for host in self._hosts_for(each) if self._lifecycle.failure(each, host) is None]:
+            if hosts := [host for host in self._hosts_for(each) if not self._lifecycle.is_over(each, host)]:
                 collectors[each] = self._collector(each, hosts)
         if collectors:
             self._lifecycle.go_through(collectors)
@@ -146,7 +148,7 @@ class Session:
         hosts = [
             host for host in self.pending[measurement] if not self.folder.evidence_dir(measurement.id, host).has(names)
         ]
-        gate, disruption = measurement.clause.keys.gate, "" if self._disrupt else self.plan.disruption(measurement)
+        gate, disruption = measurement.clause.keys.gate, None if self._disrupt else self.plan.disruption(measurement)
         if gate not in self._stopped_hosts:
             self._stopped_hosts[gate] = {} if self.record.periodic else self._stop_losses(gate)
         own_disruption = measurement.clause.keys.after and any(
@@ -156,14 +158,16 @@ class Session:
         for host in hosts:
             # To finish an event that has been triggered disrupts nothing more.
             finishing = measurement.event and not own_disruption and self._lifecycle.has_begun(measurement, host)
-            needs_leave = f"it needs --contract-disrupt: {disruption}" if disruption and not finishing else ""
-            if why := self._stopped_hosts[gate].get(host) or self._lifecycle.waiting.get(host) or needs_leave:
-                withheld[host] = LEGACY(why).as_explanation()
+            why = self._stopped_hosts[gate].get(host) or self._lifecycle.waiting.get(host)
+            if not why and disruption and not finishing:
+                why = Reason("needs_disrupt", t"it needs --contract-disrupt: {disruption}")
+            if why:
+                withheld[host] = why.as_explanation()
         if withheld:
             self.record.withheld[measurement.id] = withheld
         return [] if withheld and measurement.clause.total else [host for host in hosts if host not in withheld]
 
-    def _stop_losses(self, gate: str | None) -> dict[str, str]:
+    def _stop_losses(self, gate: str | None) -> dict[str, Reason]:
         """The hosts that failed an earlier gate, in this run or when that gate last ran."""
         gates = [each.id for each in self.plan.contract.gates]
         earlier = {each.id for each in self.plan.contract.gates[: gates.index(gate) if gate else 0] if each.stop_loss}
@@ -175,7 +179,7 @@ class Session:
         notes = (f"{each} is damaged, so a gate that it failed stops nobody" for each in damaged)
         self.notices += [note for note in notes if note not in self.notices]
         return {
-            host: f"stopped at gate {case.clause.keys.gate}: clause {case.clause.id} failed"
+            host: Reason("stopped_at_gate", t"stopped at gate {case.clause.keys.gate}: clause {case.clause.id} failed")
             for case in reversed(cases)
             if ran.get(case.key) == "fail" or case.key in failed
             for host in case.hosts
@@ -189,15 +193,16 @@ class Session:
                 measurement = self.plan.measurement_of[source]
                 self._earlier.borrow(source, measurement.hosts if measurement.clause.total else [subject])
 
+    def _may_hold_evidence(self, host: str) -> bool:
+        """Until the run is finished, a host may hold the evidence of any job that was asked of it and not fetched.
+        A resumed session cannot know all that was asked before it, so it assumes this of every host."""
+        return not self.record.finished and (self._resumed or self._running.expects_evidence_from(host))
+
     def _release_hosts(self, stop_hosts: bool) -> None:
-        """A host that may hold evidence which has not been fetched keeps it."""
-        holding = self._running.hosts
-        any_may_hold = not self.record.finished and (
-            self._resumed or self._has_loose_ends or (self._measuring and not stop_hosts)
-        )
+        """A host that may hold evidence keeps it, and its jobs go on unless `stop_hosts`. All others are cleared."""
 
         def release(name: str) -> None:
-            keeps = any_may_hold or name in holding
+            keeps = self._may_hold_evidence(name)
             if keeps and not stop_hosts:
                 return
             with contextlib.suppress(GpuacceptError):

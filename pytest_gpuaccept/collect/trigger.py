@@ -11,6 +11,7 @@ lazy import httpx
 
 from ..hosts.events import Event, HttpCall
 from ..language.text import one_line
+from ..reasons import Reason
 
 LOCATE_SECONDS = 60
 _VARIABLE = re.compile(r"\$\{(\w+)\}")
@@ -18,7 +19,7 @@ _VARIABLE = re.compile(r"\$\{(\w+)\}")
 
 @dataclass(frozen=True)
 class Failure:
-    summary: str  # fit for the evidence
+    summary: Reason  # fit for the evidence
     detail: str = ""  # for the terminal alone
 
 
@@ -32,7 +33,9 @@ def trigger(event: Event, host: str, folder: Path, timeout: float) -> Failure | 
     if event.http:
         return _call(event.http, host, timeout)
     status, _, said = _shell(event.run or "", host, folder, timeout)
-    return None if status == 0 else Failure("it did not end in time" if status is None else f"status {status}", said)
+    if status is None:
+        return Failure(Reason("trigger_timeout", t"it did not end in time"), said)
+    return Failure(Reason("trigger_status", t"status {status}"), said) if status else None
 
 
 def locate(event: Event, host: str, folder: Path) -> str | None:
@@ -70,6 +73,8 @@ def _call(call: HttpCall, host: str, timeout: float) -> Failure | None:
         headers = {name: filled(value) for name, value in call.headers.items()}
         content = filled(call.body) if call.body else None
         with httpx.stream(call.method, filled(call.url), headers=headers, content=content, timeout=timeout) as response:
-            return None if response.is_success else Failure(f"HTTP {response.status_code}")
+            status = response.status_code
+            return None if response.is_success else Failure(Reason("trigger_http_status", t"HTTP {status}"))
     except (httpx.HTTPError, httpx.InvalidURL, UnicodeError) as error:
-        return Failure(type(error).__name__)  # its text may quote a header
+        kind = type(error).__name__  # its text may quote a header
+        return Failure(Reason("trigger_http_error", t"{kind}"))

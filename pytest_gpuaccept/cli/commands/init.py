@@ -6,6 +6,7 @@ import typer
 
 lazy from ...advice.draft import PACKS
 lazy from ...advice.starter import start
+lazy from ...collect.posix import require_posix
 lazy from ...language.text import one_line
 
 _PACKS = "Any of arrival, baseline, workload and stability, or all. By default the first two."
@@ -24,6 +25,8 @@ def command(
 
     It never replaces a file. A hosts file that is there already is used.
     """
+    if trial:
+        require_posix()
     names = [name for names in packs or PACKS[:2] for name in names.lower().replace(",", " ").split()]
     begun = start(contract, list(PACKS) if names == ["all"] else names, host or [], trial, path)
     typer.echo(f"Wrote {' and '.join(map(str, begun.written))}.")

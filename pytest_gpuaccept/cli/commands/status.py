@@ -7,6 +7,7 @@ from ..common import warn
 lazy from ...collect.oversight import PROGRESS, ask_hosts, has_controller, steps_of, unfinished_runs
 lazy from ...language.text import counted, one_line
 lazy from ...language.units import TIME, show
+lazy from ...reasons import Reason
 lazy from ...report.folding import host_ranges
 
 
@@ -34,7 +35,7 @@ def command(
             )
         doing: dict[str, list[str]] = {}
         for host, reply in ask_hosts(folder, hosts, PROGRESS).items():
-            doing.setdefault(reply if isinstance(reply, str) else _activity(reply["answer"]), []).append(host)
+            doing.setdefault(str(reply) if isinstance(reply, Reason) else _activity(reply["answer"]), []).append(host)
         for activity, names in doing.items():
             typer.echo(f"  {host_ranges(names)}: {activity}")
 

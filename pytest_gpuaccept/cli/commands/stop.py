@@ -6,6 +6,7 @@ import typer
 from ..common import warn
 lazy from ...collect.oversight import ask_hosts, has_controller, has_running_jobs, stop_controller, unfinished_runs
 lazy from ...errors import GpuacceptError
+lazy from ...reasons import Reason
 lazy from ...run.folder import RunFolder
 
 
@@ -27,11 +28,12 @@ def command(
         return
     if live:
         stop_controller(live[0])
-    # One that seems idle may only be out of reach, which must be told.
+    # A run that seems idle is stopped too: its hosts may only be out of reach, and the user must hear of that.
     stopped = [_stop_hosts(folder, hosts) for folder in live or folders]
-    for folder in folders if live else ():
-        if folder is not live[0]:
-            typer.echo(f"{folder.path} is unfinished too, and is left as it is")
+    if live:
+        for folder in folders:
+            if folder is not live[0]:
+                typer.echo(f"{folder.path} is unfinished too, and is left as it is")
     raise typer.Exit(0 if all(stopped) else 1)
 
 
@@ -41,8 +43,8 @@ def _stop_hosts(folder: RunFolder, hosts: Path | None) -> bool:
     except GpuacceptError as error:
         warn(f"{folder.path}: {error}")
         return False
-    troubles = {host: reply for host, reply in replies.items() if isinstance(reply, str) or reply["alive"]}
+    troubles = {host: reply for host, reply in replies.items() if isinstance(reply, Reason) or reply["alive"]}
     for host, reply in troubles.items():
-        warn(f"{host}: {reply if isinstance(reply, str) else 'a job is still cleaning up'}")
+        warn(f"{host}: {reply if isinstance(reply, Reason) else 'a job is still cleaning up'}")
     typer.echo(f"{folder.path}: stopped on {len(replies) - len(troubles)} of {len(replies)} hosts")
     return not troubles

@@ -26,7 +26,7 @@ _OUR_SIDE = re.compile(
 
 
 def lies_on_our_side(error: HostError | None) -> bool:
-    return bool(error and _OUR_SIDE.search(f"{error} {error.complaints}"))
+    return bool(error and (error.why.has("jump_host") or _OUR_SIDE.search(error.complaints)))
 
 
 @dataclass(frozen=True)
@@ -44,7 +44,7 @@ class Connection:
         self.rebuilt = rebuilt
         self.hello: dict[str, Any] = {}
         self.host_key = ""
-        self.failure: HostError | None = None  # once set, the host costs no more time
+        self.failure: HostError | None = None  # once set, every request raises it at once
         self._ssh_address = ""
         self._fleet = fleet
         self._link: Link | None = None

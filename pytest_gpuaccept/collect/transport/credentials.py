@@ -13,6 +13,7 @@ import paramiko
 from paramiko.agent import AgentSSH
 
 from ...errors import HostError
+from ...reasons import Reason
 from .ssh_config import SshSettings
 
 
@@ -25,13 +26,14 @@ def authenticate(transport: paramiko.Transport, settings: SshSettings) -> None:
                 return
             if not transport.is_active():
                 break
-    locked = [str(path) for path in settings.files("identityfile") if path.is_file() and _load(path) is None]
-    remedy = (
-        f"load {locked[0]} with ssh-add" if locked else "check `User` and `IdentityFile`, or load a key with ssh-add"
-    )
+    locked = next((path for path in settings.files("identityfile") if path.is_file() and _load(path) is None), None)
+    remedy = Reason("ssh_check_identity", t"check `User` and `IdentityFile`, or load a key with ssh-add")
+    if locked:
+        remedy = Reason("ssh_load_key", t"load {locked} with ssh-add")
     raise HostError(
-        f"no key was accepted for {settings.user}@{settings.hostname}; {remedy}. "
-        f"For a password or a second factor, set `via: [ssh, {settings.alias}]` and keep a ControlMaster open"
+        "ssh_no_key_accepted",
+        t"no key was accepted for {settings.user}@{settings.hostname}; {remedy}. "
+        t"For a password or a second factor, set `via: [ssh, {settings.alias}]` and keep a ControlMaster open",
     )
 
 

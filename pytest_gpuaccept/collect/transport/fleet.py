@@ -1,13 +1,14 @@
 """All the hosts of one run, and work on many of them at once."""
 
 import contextlib
-import resource
 import threading
 from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
+lazy import resource
 
 from ...errors import GpuacceptError
 from ...hosts.inventory import Inventory
+from ..posix import require_posix
 from .connection import Connection, Rebuilt
 from .toolbox import Toolbox
 lazy from .ssh import Ssh
@@ -17,6 +18,7 @@ STOP_SECONDS = 6.0
 
 class Fleet:
     def __init__(self, inventory: Inventory, run_id: str, rebuilt: Mapping[str, Rebuilt] | None = None) -> None:
+        require_posix()
         self.inventory = inventory
         self.run_id = run_id
         self.stopping = threading.Event()
@@ -27,7 +29,8 @@ class Fleet:
         }
         self._ssh: Ssh | None = None
         self._lock = threading.Lock()
-        _allow_many_sockets()
+        self._open_files = resource.getrlimit(resource.RLIMIT_NOFILE)
+        _allow_many_sockets(*self._open_files)
 
     def __getitem__(self, name: str) -> Connection:
         return self.connections[name]
@@ -67,6 +70,8 @@ class Fleet:
             toolbox.close()
         if self._ssh:
             self._ssh.close()
+        with contextlib.suppress(ValueError, OSError):
+            resource.setrlimit(resource.RLIMIT_NOFILE, self._open_files)
 
 
 def run_at_once[Item, Result](
@@ -103,8 +108,7 @@ def run_at_once[Item, Result](
     return [results[index] for index in range(len(items)) if index in results]
 
 
-def _allow_many_sockets() -> None:
-    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+def _allow_many_sockets(soft: int, hard: int) -> None:
     wanted = 16384 if hard == resource.RLIM_INFINITY else min(hard, 16384)
     with contextlib.suppress(ValueError, OSError):
         resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, wanted), hard))

@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from ...errors import HostError
+from ...reasons import Reason
 from .ssh_config import SshSettings
 
 
@@ -68,26 +69,32 @@ class KnownKeys:
         self.keys = [line.key for line in self._lines if not line.marker] + ([adopted] if adopted else [])
 
     def check(self, key: str, any_new_key: bool = False) -> None:
-        settings = self._settings
+        settings, alias = self._settings, self._settings.alias
         name, file = shlex.quote(settings.key_name), shlex.quote(str(settings.known_hosts_files[0]))
         if any(line.marker == "@revoked" and line.key == key for line in self._lines):
-            raise WrongHostKey(f"the host key of {settings.alias} is marked as revoked in known_hosts")
+            raise WrongHostKey("host_key_revoked", t"the host key of {alias} is marked as revoked in known_hosts")
         if key in self.keys or any_new_key:
             return
-        check = f"check {fingerprint(key)} with the provider"
-        add = f"log in once with ssh, or add the line '{settings.key_name} {key}' to {file}"
-        if len(key) > 200:
-            add = "log in once with ssh"
-        if file == "/dev/null":
-            add = "set `UserKnownHostsFile` to a real file for it, and log in once with ssh"
         if self.keys:
             raise WrongHostKey(
-                f"the host key of {settings.alias} has changed; {check}, run `ssh-keygen -R {name} -f {file}`, "
-                "and log in once with ssh"
+                "host_key_changed",
+                t"the host key of {alias} has changed; check {fingerprint(key)} with the provider, "
+                t"run `ssh-keygen -R {name} -f {file}`, and log in once with ssh",
             )
         if any(line.marker == "@cert-authority" for line in self._lines):
             raise WrongHostKey(
-                f"the host key of {settings.alias} is known only by its certificate authority, which paramiko cannot "
-                f"check; set `via: [ssh, {settings.alias}]` in the hosts file"
+                "host_key_certified",
+                t"the host key of {alias} is known only by its certificate authority, which paramiko cannot "
+                t"check; set `via: [ssh, {alias}]` in the hosts file",
             )
-        raise WrongHostKey(f"the host key of {settings.alias} is unknown; {check}, then {add}")
+        add = Reason("host_key_add", t"log in once with ssh, or add the line '{settings.key_name} {key}' to {file}")
+        if file == "/dev/null":
+            add = Reason(
+                "host_key_no_file", t"set `UserKnownHostsFile` to a real file for it, and log in once with ssh"
+            )
+        elif len(key) > 200:
+            add = Reason("host_key_log_in", t"log in once with ssh")
+        raise WrongHostKey(
+            "host_key_unknown",
+            t"the host key of {alias} is unknown; check {fingerprint(key)} with the provider, then {add}",
+        )

@@ -7,7 +7,9 @@ from typing import Any
 
 from ...agent import frames
 from ...errors import HostError, Unmeasurable, Unreachable
+from ...evidence.record import reason_in
 from ...language.text import one_line
+from ...reasons import Reason
 from . import bootstrap
 from .pipes import Pipe
 
@@ -43,7 +45,7 @@ class Link:
             if on_file:
                 on_file(str(reply["file"]), piece)
         if "refused" in reply:
-            raise Refused(one_line(str(reply["refused"]), 600))
+            raise Refused.because(reason_in(reply, "refused"))
         return reply
 
     def close(self) -> None:
@@ -53,19 +55,23 @@ class Link:
         """A login shell may print anything first."""
         while (at := self._received.find(bootstrap.READY)) < 0:
             if bootstrap.NO_PYTHON in self._received:
-                raise HostError("no Python 3.8 or later was found on the host; name one as `python` in the hosts file")
+                raise HostError(
+                    "no_python", t"no Python 3.8 or later was found on the host; name one as `python` in the hosts file"
+                )
             if len(self._received) > LONGEST_GREETING or time.monotonic() > deadline:
-                raise HostError("the login shell does not stop printing; quieten it for sessions without a terminal")
+                raise HostError(
+                    "endless_greeting",
+                    t"the login shell does not stop printing; quieten it for sessions without a terminal",
+                )
             try:
                 self._fill()
             except EOFError, ConnectionError:
                 complaints = self._pipe.complaints() or self._received[-2000:].decode(errors="replace")
-                said = one_line(complaints)
-                raise Unreachable(
-                    f"the login ended without running our command{f' ({said})' if said else ''}; "
-                    "if this is a provider's SSH proxy, use the host's direct port",
-                    complaints=complaints,
-                ) from None
+                ended = Reason("login_ended", t"the login ended without running our command")
+                if said := one_line(complaints):
+                    ended = Reason("login_ended_saying", t"{ended} ({said})")
+                wording = t"{ended}; if this is a provider's SSH proxy, use the host's direct port"
+                raise Unreachable("login_without_shell", wording, complaints) from None
         del self._received[: at + len(bootstrap.READY)]
 
     def _fill(self) -> None:
@@ -85,11 +91,11 @@ class Link:
         try:
             yield
         except TimeoutError:
-            raise Unreachable("the host stopped answering") from None
+            raise Unreachable("link_silent", t"the host stopped answering") from None
         except EOFError, OSError:
-            raise Unreachable("the connection to the host was lost") from None
+            raise Unreachable("link_lost", t"the connection to the host was lost") from None
         except frames.BadFrame as error:
-            raise Unreachable(f"something else wrote into the connection ({error})") from None
+            raise Unreachable("link_garbled", t"something else wrote into the connection ({error})") from None
 
 
 class Refused(Unmeasurable):

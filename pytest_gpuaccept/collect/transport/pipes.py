@@ -46,7 +46,8 @@ class CommandPipe:
         except OSError as error:
             self.stream.close()
             self._stderr.close()
-            raise HostError(f"{argv[0]} cannot be started on the controller: {error.strerror}") from None
+            wording = t"{argv[0]} cannot be started on the controller: {error.strerror}"
+            raise HostError("login_command_missing", wording) from None
         finally:
             theirs.close()
 

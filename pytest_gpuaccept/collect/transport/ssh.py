@@ -14,6 +14,7 @@ import paramiko
 
 from ...errors import HostError, Unreachable
 from ...language.text import one_line
+from ...reasons import Reason
 from .credentials import authenticate
 from .known_hosts import KnownKeys
 from .pipes import CommandPipe
@@ -24,9 +25,9 @@ LOGINS_AT_ONCE = 32
 MOST_JUMPS = 8
 IDLE_POLL_SECONDS = 2  # paramiko would wake every idle link ten times a second
 
-_log = logging.getLogger("paramiko")
+_log = logging.getLogger(__name__)
 _log.addHandler(logging.NullHandler())
-_log.propagate = False  # it logs a traceback for each failure that we explain in a line
+_log.propagate = False  # paramiko logs a traceback for each failure that we explain in a line
 
 
 class SshPipe:
@@ -90,6 +91,7 @@ class Ssh:
             with _explained(settings):
                 transport = paramiko.Transport(self._connect(settings, jump, timeout))
             with self._handshakes, _explained(settings, transport):
+                transport.set_log_channel(_log.name)
                 transport.banner_timeout = transport.handshake_timeout = transport.auth_timeout = timeout
                 _prefer(transport, known.keys)
                 transport.start_client(timeout=timeout)
@@ -113,7 +115,9 @@ class Ssh:
     def _jump(self, jumps: str, timeout: float, depth: int) -> paramiko.Transport:
         """One login to a bastion serves every host behind it."""
         if depth > MOST_JUMPS:
-            raise HostError(f"more than {MOST_JUMPS} jump hosts lead to {jumps}; ProxyJump probably names itself")
+            raise HostError(
+                "too_many_jumps", t"more than {MOST_JUMPS} jump hosts lead to {jumps}; ProxyJump probably names itself"
+            )
         asked_at = time.monotonic()
         with self._lock:
             lock = self._jump_locks[jumps]
@@ -127,8 +131,9 @@ class Ssh:
                 try:
                     self._jumps[jumps] = self._log_in(settings, earlier or settings.get("proxyjump"), timeout, depth)
                 except HostError as error:
-                    self._jump_failures[jumps] = (time.monotonic(), type(error)(f"jump host: {error}"))
-                    raise self._jump_failures[jumps][1] from None
+                    failure = type(error).because(Reason("jump_host", t"jump host: {error.why}"))
+                    self._jump_failures[jumps] = (time.monotonic(), failure)
+                    raise failure from None
             return self._jumps[jumps]
 
 
@@ -163,8 +168,11 @@ def _explained(settings: SshSettings, transport: paramiko.Transport | None = Non
         if isinstance(error, HostError):
             raise
         if isinstance(error, paramiko.ssh_exception.IncompatiblePeer):
-            raise HostError(f"{error}; set `via: [ssh, {settings.alias}]` in the hosts file to use OpenSSH") from None
-        cause = getattr(error, "strerror", None) or str(error) or "the connection closed"
-        if isinstance(error, TimeoutError) or "No existing session" in cause:
-            cause = "no answer in time"
-        raise Unreachable(f"cannot reach {settings.hostname} port {settings.port}: {one_line(cause)}") from None
+            wording = t"{one_line(str(error))}; set `via: [ssh, {settings.alias}]` in the hosts file to use OpenSSH"
+            raise HostError("ssh_incompatible", wording) from None
+        said = getattr(error, "strerror", None) or str(error)
+        cause = one_line(said) or Reason("ssh_closed", t"the connection closed")
+        if isinstance(error, TimeoutError) or "No existing session" in said:
+            cause = Reason("ssh_timeout", t"no answer in time")
+        wording = t"cannot reach {settings.hostname} port {settings.port}: {cause}"
+        raise Unreachable("ssh_unreachable", wording, said) from None

@@ -68,7 +68,9 @@ class SshSettings:
 def resolve(destination: str, config: Path | None) -> SshSettings:
     match = _DESTINATION.fullmatch(destination)
     if not match:
-        raise HostError(f"'{one_line(destination)}' is not an SSH destination; write it like user@host:22")
+        raise HostError(
+            "ssh_bad_destination", t"'{one_line(destination)}' is not an SSH destination; write it like user@host:22"
+        )
     user, alias, port = match[1], match[2] or match[3], match[4]
     options = _ask_openssh(alias, user, port, config) if shutil.which("ssh") else _read_config(alias, config)
     return SshSettings(alias, options | {key: [value] for key, value in (("user", user), ("port", port)) if value})
@@ -82,9 +84,10 @@ def _ask_openssh(alias: str, user: str | None, port: str | None, config: Path | 
         with _FEW_AT_ONCE:
             done = subprocess.run(command, capture_output=True, text=True, stdin=subprocess.DEVNULL, timeout=30)
     except subprocess.TimeoutExpired:
-        raise HostError(f"`ssh -G {alias}` did not answer; check the SSH configuration") from None
+        raise HostError("ssh_config_hangs", t"`ssh -G {alias}` did not answer; check the SSH configuration") from None
     if done.returncode:
-        raise HostError(f"the SSH configuration cannot be read: {one_line(done.stderr)}")
+        wording = t"the SSH configuration cannot be read: {one_line(done.stderr)}"
+        raise HostError("ssh_config_unreadable", wording, done.stderr)
     options: dict[str, list[str]] = {}
     for line in done.stdout.splitlines():
         name, _, value = line.partition(" ")
@@ -96,6 +99,9 @@ def _read_config(alias: str, config: Path | None) -> dict[str, list[str]]:
     path = config or Path("~/.ssh/config").expanduser()
     text = path.read_text() if path.exists() else ""
     if re.search(r"^\s*(include|match)\b", text, re.IGNORECASE | re.MULTILINE):
-        raise HostError(f"{path} uses Include or Match, which only OpenSSH reads rightly; install its client")
+        raise HostError(
+            "ssh_config_needs_openssh",
+            t"{path} uses Include or Match, which only OpenSSH reads rightly; install its client",
+        )
     found = paramiko.SSHConfig.from_text(re.sub(r"\s#.*", "", text)).lookup(alias)
     return {name: value if isinstance(value, list) else [value] for name, value in found.items() if value}

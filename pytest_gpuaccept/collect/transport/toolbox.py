@@ -9,6 +9,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from ...errors import HostError
+from ...language.text import one_line
 
 LARGEST_FOLDER = 2 << 30
 PIECE_BYTES = 1 << 20
@@ -26,7 +27,7 @@ class Toolbox:
             with tarfile.open(fileobj=self._archive, mode="w") as archive:
                 archive.add(self._folder, ".", filter=self._admit)
         except OSError as error:
-            raise HostError(f"the tools folder cannot be packed: {error}") from None
+            raise HostError("tools_not_packed", t"the tools folder cannot be packed: {one_line(str(error))}") from None
         self._archive.seek(0)
         self.sha256 = hashlib.file_digest(self._archive, "sha256").hexdigest()
 
@@ -46,12 +47,17 @@ class Toolbox:
             return None
         if member.issym():
             if not path.resolve().is_relative_to(self._folder):
-                raise HostError(f"{path} links to outside the tools folder; put a copy there instead")
+                raise HostError(
+                    "tools_link_outside", t"{path} links to outside the tools folder; put a copy there instead"
+                )
             member.linkname = os.path.relpath(path.resolve(), path.parent)
         elif not member.isdir():
             self._size += member.size
             if self._size > LARGEST_FOLDER:
-                raise HostError(f"the tools folder {self._folder} is over the limit of {LARGEST_FOLDER >> 30} GiB")
+                raise HostError(
+                    "tools_too_large",
+                    t"the tools folder {self._folder} is over the limit of {LARGEST_FOLDER >> 30} GiB",
+                )
             with path.open("rb") as file:
                 self.files[name] = hashlib.file_digest(file, "sha256").hexdigest()
         member.uid = member.gid = 0
