@@ -12,6 +12,7 @@ import numpy as np
 from ..errors import Unmeasurable
 from ..language.limits import version_parts
 from ..language.text import one_line
+from ..reasons import Reason
 from ..verdict.series import Floats, Series, added
 
 BIN_WIDTH = 1 / 64  # of fio's latency histogram, as a share of the value
@@ -46,22 +47,25 @@ def parse_report(stdout: str) -> list[FioJob]:
     except ValueError:
         report = None
     if not opening or not isinstance(report, dict) or "jobs" not in report:
-        raise Unmeasurable(f"fio gave no report: {one_line(stdout) or 'it printed nothing'}")
-    before = one_line(stdout[: opening.start()])
-    if version_parts(report.get("fio version", "")) < (3,):
-        raise Unmeasurable(f"{report.get('fio version')} is too old; fio 3 or later is needed")
-    if "terminating on signal" in before:
-        raise Unmeasurable(f"fio was cut short: {before}")
+        said = one_line(stdout) or Reason("fio_silent", t"it printed nothing")
+        raise Unmeasurable("fio_no_report", t"fio gave no report: {said}")
+    said = one_line(stdout[: opening.start()])
+    if version_parts(version := report.get("fio version", "")) < (3,):
+        raise Unmeasurable("fio_too_old", t"{version} is too old; fio 3 or later is needed")
+    if "terminating on signal" in said:
+        raise Unmeasurable("fio_terminated", t"fio was cut short: {said}")
     for job in report["jobs"]:
+        if job["error"] and said:
+            raise Unmeasurable("fio_failed_saying", t"fio failed with error {job['error']}: {said}")
         if job["error"]:
-            raise Unmeasurable(f"fio failed with error {job['error']}{f': {before}' if before else ''}")
+            raise Unmeasurable("fio_failed", t"fio failed with error {job['error']}")
     return [_job(job) for job in report["jobs"]]
 
 
 def _job(job: dict[str, Any]) -> FioJob:
     sides = [job[side] for side in ("read", "write") if job[side]["io_bytes"]]
     if not sides:
-        raise Unmeasurable("fio moved no data")
+        raise Unmeasurable("fio_no_data", t"fio moved no data")
     requests = sum(side["total_ios"] for side in sides)
     latencies: Counter[float] = Counter()
     for side in sides:
@@ -89,7 +93,7 @@ def parse_logs(logs: Iterable[str], step: float, job: FioJob, block_size: int) -
     """
     streams = [_Stream(rows, step, job.seconds) for log in logs for rows in _rows_by_direction(log)]
     if not streams:
-        raise Unmeasurable("fio wrote no bandwidth log")
+        raise Unmeasurable("fio_no_log", t"fio wrote no bandwidth log")
     unlogged = max(job.moved - sum(stream.logged for stream in streams), 0)
     tail_room, gap_room = sum(stream.tail_room for stream in streams), sum(stream.gap_room for stream in streams)
     in_tails = min(unlogged, tail_room)
@@ -103,7 +107,7 @@ def _rows_by_direction(log: str) -> list[Floats]:
     try:
         rows = np.array([line.split(",")[:3] for line in log.splitlines() if line.strip()], dtype=np.float64)
     except ValueError:
-        raise Unmeasurable("fio's bandwidth log is damaged") from None
+        raise Unmeasurable("fio_log_damaged", t"fio's bandwidth log is damaged") from None
     return [rows[rows[:, 2] == direction] for direction in np.unique(rows[:, 2])] if len(rows) else []
 
 

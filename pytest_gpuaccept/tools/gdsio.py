@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from ..errors import Unmeasurable
 from ..language.text import one_line
+from ..reasons import Reason
 
 _NUMBER = r"\d{1,15}(?:\.\d{1,15})?"
 _LINE = re.compile(
@@ -23,17 +24,18 @@ class Transfer:
 
 
 def parse_read(text: str) -> Transfer:
-    """Of a read into the GPU. `GPUD` only echoes what was asked for, so it does not prove the direct path."""
+    """The figures of a read into the GPU. `GPUD` only echoes the request, so it does not prove the direct path."""
     if fault := re.search(r"^.*\b(error|failed)\b.*", text, re.IGNORECASE | re.MULTILINE):
-        raise Unmeasurable(f"gdsio says: {one_line(fault[0], 200)}")
+        raise Unmeasurable("gdsio_failed", t"gdsio says: {one_line(fault[0], 200)}")
     lines = list(_LINE.finditer(" ".join(text.split())))
     if len(lines) != 1 or (lines[0]["kind"], lines[0]["path"]) != ("READ", "GPUD"):
-        raise Unmeasurable(f"gdsio did not report one read into a GPU, but {one_line(text, 120) or 'nothing'}")
+        said = one_line(text, 120) or Reason("gdsio_silent", t"nothing")
+        raise Unmeasurable("gdsio_no_report", t"gdsio did not report one read into a GPU, but {said}")
     read = Transfer(float(lines[0]["done"]) * 1024, float(lines[0]["seconds"]), float(lines[0]["rate"]) * 2**30)
     if not read.moved or not read.seconds:
-        raise Unmeasurable("gdsio read nothing")
+        raise Unmeasurable("gdsio_no_data", t"gdsio read nothing")
     if abs(read.rate * read.seconds / read.moved - 1) > 0.05:
-        raise Unmeasurable("gdsio's rate does not agree with its own bytes and time")
+        raise Unmeasurable("gdsio_inconsistent", t"gdsio's rate does not agree with its own bytes and time")
     return read
 
 

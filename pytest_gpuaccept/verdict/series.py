@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 from ..errors import Unmeasurable
 from ..language.units import TIME, show
+from ..reasons import Reason
 from .intervals import mean_of
 from .reading import Curve, Reading
 
@@ -83,7 +84,7 @@ def added(parts: Sequence[Series], starts: Sequence[float] | None = None) -> Ser
     begin = max(offsets)
     seconds = min(offset + part.seconds for offset, part in zip(offsets, parts, strict=True)) - begin
     if seconds <= 0:
-        raise Unmeasurable("the hosts' loads did not overlap in time")
+        raise Unmeasurable("loads_apart", t"the hosts' loads did not overlap in time")
     times = np.linspace(0, seconds, 2 * max(len(part.times) for part in parts))
     totals = sum(
         (
@@ -99,7 +100,7 @@ def across_hosts(parts: Sequence[Series], starts: Sequence[float], method: Windo
     """The total of several hosts. A host that ran alone for a moment had the whole resource, so that is cut off."""
     whole = added(parts, starts)
     if whole.seconds < 0.8 * method.duration:
-        raise Unmeasurable(f"the hosts' loads overlapped for only {show(whole.seconds, TIME)}")
+        raise Unmeasurable("short_overlap", t"the hosts' loads overlapped for only {show(whole.seconds, TIME)}")
     edge = min(START_SKEW, whole.seconds / 20)
     times = np.linspace(edge, whole.seconds - edge, len(whole.times))
     totals = np.interp(times, whole.times, whole.totals)
@@ -110,7 +111,7 @@ def rate_readings(series: Series, method: Windows, name: str) -> dict[str, Readi
     """`name`, `peak_name` and `sustained_name`."""
     end = min(series.seconds, method.duration)
     if end <= method.warmup:
-        raise Unmeasurable("the load ended during its warm-up")
+        raise Unmeasurable("ended_in_warmup", t"the load ended during its warm-up")
     curve = _curve(series, method.window, end)
     peak = _extreme(series, 0, end, method.peak_window, method.window, highest=True)
     sustained = _extreme(series, method.warmup, end, method.sustain_window, method.window, highest=False)
@@ -137,13 +138,9 @@ def burst_duration(series: Series, method: Windows) -> Reading:
         if second[best] < SMALLEST_FALL * first[best] and fit[best] > 4 * scatter:
             return Reading.around((best + 1) * step, max(method.window / 2, step))
     looked = show(end, TIME)
-    return Reading(
-        end,
-        max(end - method.window, 0),
-        math.inf,
-        f"a longer `duration` than {looked} would show when it falls",
-        note=f"the rate did not fall in {looked}",
-    )
+    doubt = Reason("burst_outlasted", t"a longer `duration` than {looked} would show when it falls")
+    note = Reason("rate_never_fell", t"the rate did not fall in {looked}")
+    return Reading(end, max(end - method.window, 0), math.inf, doubt, note=note)
 
 
 def _starts(begin: float, end: float, length: float, step: float) -> Floats:

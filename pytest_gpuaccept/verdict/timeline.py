@@ -4,6 +4,7 @@ import math
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 
+from ..reasons import Reason
 from .intervals import mean_of, ratio_of
 from .reading import Part, Reading, Span, Unknown
 
@@ -24,7 +25,7 @@ def timeline(known: Iterable[Span], start: float, end: float, every: float) -> l
     for span in (*known, Span(end, end, "missing")):
         begins, reached = min(max(span.start, start), end), spans[-1].end if spans else start
         if begins - reached > SLACK * every:
-            add(Span(reached, begins, "missing", "no round ran"))
+            add(Span(reached, begins, "missing", Reason("no_round", t"no round ran")))
         elif spans:
             begins = max(begins, spans[-1].start)
             spans[-1] = replace(spans[-1], end=begins)
@@ -45,8 +46,9 @@ def longest_outage(spans: Sequence[Span], every: float) -> Reading:
     value = seconds_of(longest, "bad", "outage")
     low = value - every * bool(longest and longest[-1].kind == "bad")
     high = seconds_of(possible, "bad", "outage", "missing") + every * any(span.kind == "bad" for span in possible)
-    unseen = any(span.kind == "missing" for span in possible)
-    doubt = "an outage may lie in the time that was not covered" if unseen else "a shorter `every` would narrow it"
+    doubt = Reason("coarse_rounds", t"a shorter `every` would narrow it")
+    if any(span.kind == "missing" for span in possible):
+        doubt = Reason("outage_unseen", t"an outage may lie in the time that was not covered")
     return Reading(value, max(low, 0), max(high, value), doubt)
 
 
@@ -60,7 +62,7 @@ def _longest(spans: Sequence[Span], counts: Callable[[Span], bool]) -> list[Span
 def drift_of(values: Sequence[float], better: str | None, subject: str) -> Part:
     """How much worse the last fifth of the rounds is than the first."""
     if len(values) < FEWEST_FOR_DRIFT:
-        return Unknown(f"drift takes at least {FEWEST_FOR_DRIFT} measured rounds", subject)
+        return Unknown(Reason("few_for_drift", t"drift takes at least {FEWEST_FOR_DRIFT} measured rounds"), subject)
     count = max(len(values) // 5, FEWEST_FOR_DRIFT // 2)
     first, last = mean_of(values[:count]), mean_of(values[-count:])
     if first.value == last.value == 0:

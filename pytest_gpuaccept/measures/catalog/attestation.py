@@ -10,12 +10,13 @@ from ...language.fields import Text, Texts
 from ...language.metrics import Metric
 from ...language.text import plain, quoted, typed_path
 from ...language.units import YES_NO
+from ...reasons import Reason
 from ...verdict.reading import Findings, Label
 from ..base import Collector, Measure
 from ..method import Method
 from ..roles import LocalFile, Role
 
-LARGEST_DOCUMENT = 64 << 20
+LARGEST_MIB = 64
 
 
 class AttestationMethod(Method):
@@ -49,22 +50,33 @@ class Attestation(Measure[AttestationMethod]):
     def read_round(self, method: AttestationMethod, evidence: Round) -> Findings:
         name, digest = evidence.facts["name"], hashlib.sha256(evidence.content("document")).hexdigest()
         if method.sha256 and digest != method.sha256.lower():
-            raise Unmeasurable(f"{name} is not the agreed document: its SHA-256 is {digest}")
+            raise Unmeasurable("other_document", t"{name} is not the agreed document: its SHA-256 is {digest}")
         text = plain(evidence.text("document")).casefold() if method.contains else ""
         absent = [phrase for phrase in method.contains if plain(phrase).casefold() not in text]
-        doubt = f"{quoted(absent[0])} was not found in it; read it, or file it as plain text" if absent else ""
-        return {"attested": Label("yes", doubt, note=f"by {name} (SHA-256 {digest[:16]}…), not by measurement")}
+        doubt = None
+        if absent:
+            doubt = Reason(
+                "phrase_absent", t"{quoted(absent[0])} was not found in it; read it, or file it as plain text"
+            )
+        note = Reason("by_document", t"by {name} (SHA-256 {digest[:16]}…), not by measurement")
+        return {"attested": Label("yes", doubt, note=note)}
 
 
 def _content(path: Path) -> bytes:
     if not path.is_file():
-        raise Unmeasurable(f"the document {path.name} is not on file; get it from the provider and put it in place")
-    if not 0 < path.stat().st_size <= LARGEST_DOCUMENT:
-        raise Unmeasurable(f"the document {path.name} is empty, or over the limit of {LARGEST_DOCUMENT >> 20} MiB")
+        raise Unmeasurable(
+            "no_document", t"the document {path.name} is not on file; get it from the provider and put it in place"
+        )
+    if not 0 < path.stat().st_size <= LARGEST_MIB << 20:
+        raise Unmeasurable(
+            "document_size", t"the document {path.name} is empty, or over the limit of {LARGEST_MIB} MiB"
+        )
     try:
         return path.read_bytes()
     except OSError as error:
-        raise Unmeasurable(f"the document {path.name} cannot be read: {error.strerror}") from None
+        raise Unmeasurable(
+            "document_unreadable", t"the document {path.name} cannot be read: {error.strerror}"
+        ) from None
 
 
 MEASURE = Attestation()

@@ -11,6 +11,7 @@ from ...language.fields import Count, Duration, Name, Size
 from ...language.metrics import Metric
 from ...language.text import as_key, plain, quoted, suggest
 from ...language.units import BANDWIDTH, SIZE, TIME, parse_quantity
+from ...reasons import Reason, joined
 from ...verdict.reading import Findings, Unknown
 from ..base import Collector, Context, Footprint, JobSpec, Measure, PlannedRound
 from ..method import VOLUME_KEYS, Limits, Repeats, VolumeMethod
@@ -117,7 +118,9 @@ class Checkpoint(Measure[CheckpointMethod]):
 
         def all_rounds(host: str) -> None:
             if collector.total:
-                raise Unmeasurable("`load_from` cannot be part of a total; give it a clause with `scope: each`")
+                raise Unmeasurable(
+                    "load_from_in_total", t"`load_from` cannot be part of a total; give it a clause with `scope: each`"
+                )
             for planned in collector.rounds:
                 self._across_hosts(collector, host, planned)
 
@@ -134,7 +137,7 @@ class Checkpoint(Measure[CheckpointMethod]):
             try:
                 collector.run(reader, replace(job, args=job.args | {"saved": saved}), f"{planned.name}.load", host)
             except Unmeasurable as error:
-                collector.store(host, f"{planned.name}.load", {"trouble": str(error)})
+                collector.store(host, f"{planned.name}.load", {"trouble": str(error), "why": error.why.as_data()})
             return "loaded"
 
         saving = replace(job, args=job.args | {"reader": reader})
@@ -145,19 +148,21 @@ class Checkpoint(Measure[CheckpointMethod]):
 
     def read_total(self, method: CheckpointMethod, evidence: Mapping[str, Round]) -> Findings:
         saves = [Transfer.saved(each.facts) for each in evidence.values()]
-        findings: Findings = dict(
-            zip(("save_time", "write_bandwidth"), time_and_rate(saves, method.repeats), strict=True)
-        )
+        findings: Findings = {}
+        findings["save_time"], findings["write_bandwidth"] = time_and_rate(saves, method.repeats)
         try:
             loads = {host: _loaded(method, each) for host, each in evidence.items()}
-        except Unmeasurable as why:
-            return findings | dict.fromkeys(("load_time", "read_bandwidth", "data"), Unknown(str(why)))
+        except Unmeasurable as error:
+            return findings | dict.fromkeys(("load_time", "read_bandwidth", "data"), Unknown(error.why))
         findings["load_time"], findings["read_bandwidth"] = time_and_rate(list(loads.values()), method.repeats)
         if method.save:
             return findings
         labels = [data_label(load.record["faults"], load.too_fast, host) for host, load in loads.items()]
-        if fault := next((label.note for label in labels if label.value != "kept"), ""):
-            findings = dict.fromkeys(findings, Unknown(f"the checkpoint did not come back as it was written: {fault}"))
+        if fault := next((label.note for label in labels if label.value != "kept"), None):
+            findings = dict.fromkeys(
+                findings,
+                Unknown(Reason("checkpoint_corrupted", t"the checkpoint did not come back as it was written: {fault}")),
+            )
         return findings | {"data": [*labels]}
 
 
@@ -168,11 +173,12 @@ def _loaded(method: CheckpointMethod, evidence: Round) -> Transfer:
     try:
         facts = evidence.beside("load").valid().facts
         if "trouble" in facts:
-            raise Unmeasurable(facts["trouble"])
-    except Unmeasurable as why:
-        raise Unmeasurable(f"loading on {reader}: {why}") from None
+            why = facts.get("why", {"code": "load_trouble", "values": {}})  # format 1 has only the sentence
+            raise Unmeasurable.because(Reason.stored(why, facts["trouble"]))
+    except Unmeasurable as error:
+        raise Unmeasurable("loading_failed", t"loading on {reader}: {error.why}") from None
     load = Transfer.loaded(facts)
-    return replace(load, note="; ".join(filter(None, (f"loaded on {reader}", load.note))))
+    return replace(load, note=joined(Reason("loaded_on", t"loaded on {reader}"), load.note))
 
 
 MEASURE = Checkpoint()

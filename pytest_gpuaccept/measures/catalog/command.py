@@ -13,16 +13,7 @@ from ...language.fields import Duration, Text
 from ...language.limits import Range, looks_numeric
 from ...language.metrics import Metric
 from ...language.text import one_line, plain, quoted
-from ...language.units import (
-    NUMBER,
-    TEXT,
-    TIME,
-    VERSION,
-    Dimension,
-    dimension_of,
-    find_unit,
-    parse_quantity,
-)
+from ...language.units import NUMBER, TEXT, TIME, VERSION, Dimension, dimension_of, find_unit, parse_quantity
 from ...verdict.reading import Findings, Label, Reading
 from ..base import Context, JobSpec, Measure
 from ..lateness import allowing_for_lateness
@@ -159,19 +150,22 @@ def _values(method: CommandMethod, evidence: Round) -> list[str]:
     if method.regex:
         values = [found.strip() for found in re.findall(method.regex, output, re.MULTILINE)]
         if not values:
-            raise Unmeasurable(f"`regex` matches nothing in {quoted(output)}")
+            raise Unmeasurable("regex_no_match", t"`regex` matches nothing in {quoted(output)}")
     else:
         values = [_at_path(output, method.json_path) if method.json_path else output.strip()]
     if not all(values):
-        raise Unmeasurable("the command printed no value")
+        raise Unmeasurable("command_no_value", t"the command printed no value")
     if len(set(values)) > LONGEST_VALUE or any(len(value) > LONGEST_VALUE for value in values):
-        raise Unmeasurable(f"the command printed too much ({quoted(output)}); pick the value with `regex`")
+        raise Unmeasurable(
+            "command_too_much", t"the command printed too much ({quoted(output)}); pick the value with `regex`"
+        )
     # `|| true`, `$(…)` and `sh -c` hide the status of a tool that failed, and a count of its lines is then 0.
     printed_zero = any(map(_ZERO.fullmatch, values))
     if printed_zero and (complaint := evidence.text("command.stderr").partition(STAGES)[0].strip()):
         raise Unmeasurable(
-            f"the command printed 0 and complained {quoted(complaint)}, so a tool in it may have failed; mend that, or "
-            "silence only the tool whose warning is harmless"
+            "command_zero",
+            t"the command printed 0 and complained {quoted(complaint)}, so a tool in it may have failed; mend that, or "
+            t"silence only the tool whose warning is harmless",
         )
     return [one_line(value, LONGEST_VALUE) for value in values]
 
@@ -182,14 +176,14 @@ def _at_path(output: str, path: str) -> str:
         for key in re.findall(r"[^.\[\]$]+", path):
             found = found[int(key)] if isinstance(found, list) else found[key]
     except ValueError, LookupError, TypeError, RecursionError:
-        raise Unmeasurable(f"there is no JSON value at {quoted(path)} in {quoted(output)}") from None
+        raise Unmeasurable("no_json_value", t"there is no JSON value at {quoted(path)} in {quoted(output)}") from None
     if found is None or isinstance(found, (list, dict)):
-        raise Unmeasurable(f"{quoted(path)} is not one value")
+        raise Unmeasurable("json_not_one_value", t"{quoted(path)} is not one value")
     return found if isinstance(found, str) else json.dumps(found)
 
 
 def _amount(text: str, unit: str | None) -> float:
-    """A program's 1.200 is 1.2, though a person's may not be."""
+    """The amount in its base unit. A program that prints 1.200 means 1.2, though a person may mean 1,200."""
     dimension = _dimension(unit)
     if number := _MACHINE_NUMBER.match(text):
         spelling = find_unit(text[number.end() :].strip() or unit or "", dimension)
@@ -198,7 +192,9 @@ def _amount(text: str, unit: str | None) -> float:
     try:
         return float(parse_quantity(f"{text} {unit or ''}", dimension).amount)
     except ValueError:
-        raise Unmeasurable(f"the command printed {quoted(text)}, not a number; pick the value with `regex`") from None
+        raise Unmeasurable(
+            "command_not_number", t"the command printed {quoted(text)}, not a number; pick the value with `regex`"
+        ) from None
 
 
 MEASURE = Command()

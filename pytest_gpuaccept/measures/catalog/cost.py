@@ -9,6 +9,7 @@ from ...language.fields import AnyCase, Name
 from ...language.metrics import Metric
 from ...language.money import currency_in, money
 from ...language.units import SHARE, TOKEN_RATE, show
+from ...reasons import Reason
 from ...verdict.reading import Finding, Findings, Part, Reading, Unknown
 from ..base import Collector, Context, Measure
 from ..costing import CostKeys, Costs
@@ -88,7 +89,7 @@ class Cost(Measure[CostMethod]):
         assert context.findings
         costs, source = Costs.of(method), method.throughput_from
         measured = context.findings(source)
-        rate = measured.get(method.throughput, Unknown("it was not measured"))
+        rate = measured.get(method.throughput, Unknown(Reason("cost_unmeasured", t"it was not measured")))
         tokens = method.tokens_per_request or reply_length(measured)
 
         def per_million(throughput: float) -> float:
@@ -99,10 +100,14 @@ class Cost(Measure[CostMethod]):
 
         return {
             "per_million_tokens": derived(per_million),
-            "per_gpu_hour": Reading.exact(costs.per_gpu_hour(method.utilization), note="from the stated costs alone"),
+            "per_gpu_hour": Reading.exact(
+                costs.per_gpu_hour(method.utilization), note=Reason("stated_costs", t"from the stated costs alone")
+            ),
             "per_request": derived(lambda throughput: per_million(throughput) * tokens / 1e6)
             if tokens
-            else Unknown(f"clause {source} measured no length of reply; state `tokens_per_request`"),
+            else Unknown(
+                Reason("no_reply_length", t"clause {source} measured no length of reply; state `tokens_per_request`")
+            ),
             "break_even_utilization": derived(costs.break_even),
         }
 
@@ -114,11 +119,13 @@ def reply_length(measured: Findings) -> float | None:
 
 def _falling(rate: Part, formula: Callable[[float], float], method: CostMethod) -> Part:
     """A figure that falls as throughput rises, so the ends of the interval change places."""
-    origin = f"{method.throughput} of clause {method.throughput_from}"
+    origin = Reason("cost_origin", t"{method.throughput} of clause {method.throughput_from}")
     if not isinstance(rate, Reading):
-        return Unknown(f"there is no {origin}{f': {rate.why}' if isinstance(rate, Unknown) else ''}", rate.subject)
+        why = rate.why if isinstance(rate, Unknown) else rate.doubt
+        return Unknown(Reason("no_throughput", t"there is no {origin}: {why}"), rate.subject)
     low = formula(rate.high) if math.isfinite(rate.high) else -math.inf
-    at = f"at {show(method.utilization, SHARE, trim=True)} utilization and {show(rate.value, TOKEN_RATE)} ({origin})"
+    utilization, throughput = show(method.utilization, SHARE, trim=True), show(rate.value, TOKEN_RATE)
+    at = Reason("cost_basis", t"at {utilization} utilization and {throughput} ({origin})")
     return Reading(formula(rate.value), low, formula(rate.low), rate.doubt, rate.subject, at)
 
 

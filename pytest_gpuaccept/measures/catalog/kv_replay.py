@@ -1,12 +1,12 @@
 import hashlib
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from typing import Any
 
 from ...errors import BadKey, Unmeasurable
 from ...evidence.round import Round
 from ...language.metrics import Metric
-from ...language.text import counted
 from ...language.units import BANDWIDTH, SHARE, SIZE, TIME, show
+from ...reasons import Reason, joined
 from ...verdict.reading import Findings, Label, Reading, Unknown
 from ..base import Context, Footprint, JobSpec, Measure
 from ..method import VOLUME_KEYS, Limits
@@ -59,8 +59,8 @@ class KvReplay(Measure[KvMethod]):
     def job(self, method: KvMethod, context: Context) -> JobSpec:
         try:
             load = KvLoad.of(method, context.folder)
-        except BadKey as bad:
-            raise Unmeasurable(str(bad)) from None
+        except BadKey as mistake:
+            raise Unmeasurable("kv_files_changed", t"{mistake}") from None
         plan, inputs = load.plan, {**load.plan.columns(), "due": load.due}
         args = method.model_dump(by_alias=True) | {
             "bytes_per_token": load.bytes_per_token,
@@ -86,9 +86,12 @@ class KvReplay(Measure[KvMethod]):
         total = read_bandwidth([Restores.of(each) for each in evidence.values()], method.repeats)
         return _biased({"read_bandwidth": total}, evidence)
 
-    def unlike(self, main: Findings, baseline: Findings) -> str:
-        same = main.get("load") == baseline.get("load")
-        return "" if same else "it replayed other requests or blocks; `trace` or `model_config` has changed since"
+    def unlike(self, main: Findings, baseline: Findings) -> Reason | None:
+        if main.get("load") == baseline.get("load"):
+            return None
+        return Reason(
+            "kv_other_load", t"it replayed other requests or blocks; `trace` or `model_config` has changed since"
+        )
 
     def identity(self, evidence: Round) -> dict[str, str]:
         args = evidence.record["args"]
@@ -96,37 +99,36 @@ class KvReplay(Measure[KvMethod]):
         return super().identity(evidence) | trace
 
 
-def _replayed(args: dict[str, Any]) -> str:
-    trace = args["replayed"]
-    odd = [f"{counted(trace[kind], 'row')} {kind}" for kind in ("skipped", "clipped") if trace[kind]]
-    return ", ".join([f"{counted(trace['requests'], 'request')} in blocks of {show(args['slot_size'], SIZE)}", *odd])
+def _replayed(args: dict[str, Any]) -> Reason:
+    def rows(count: int) -> Reason:
+        return Reason("kv_one_row", t"1 row") if count == 1 else Reason("kv_rows", t"{count:,} rows")
+
+    trace, size = args["replayed"], show(args["slot_size"], SIZE)
+    note = Reason("kv_replayed", t"{trace['requests']:,} requests in blocks of {size}")
+    if trace["requests"] == 1:
+        note = Reason("kv_replayed_one", t"1 request in blocks of {size}")
+    note = Reason("kv_skipped", t"{note}, {rows(trace['skipped'])} skipped") if trace["skipped"] else note
+    return Reason("kv_clipped", t"{note}, {rows(trace['clipped'])} clipped") if trace["clipped"] else note
 
 
 def _biased(readings: dict[str, Reading], evidence: Mapping[str, Round]) -> Findings:
-    """With `data`, and with `load`, which is no metric: it tells `unlike` what was replayed."""
+    """The readings with each host's biases, plus `data` and `load`. That is no metric, and is only for `unlike`."""
     labels = []
     for host, each in evidence.items():
         facts, args, record = each.facts, each.record["args"], each.facts["replay"]
         cached = why_cached(facts, record["device_read_bytes"], args["plan"]["read"], args["slots"] * args["slot_size"])
-        held_back, notes = why_held_back(record, facts["cpus"]), [_replayed(args), root_disk_note(facts["mount"])]
-        readings = {
-            name: _opened(reading, name == "read_bandwidth", cached, held_back, notes)
-            for name, reading in readings.items()
-        }
+        held_back, note = why_held_back(record, facts["cpus"]), joined(_replayed(args), root_disk_note(facts["mount"]))
+        for name, reading in readings.items():
+            too_high, too_low = (cached, held_back) if name == "read_bandwidth" else (held_back, cached)
+            reading = reading.may_be_lower(too_high) if too_high else reading
+            readings[name] = (reading.may_be_higher(too_low) if too_low else reading).noting(note)
         labels.append(data_label(facts["faults"], cached, host))
     findings: Findings = dict(readings)
-    if fault := next((label.note for label in labels if label.value != "kept"), ""):
-        findings = dict.fromkeys(findings, Unknown(f"the cache did not come back as it was written: {fault}"))
+    if fault := next((label.note for label in labels if label.value != "kept"), None):
+        findings = dict.fromkeys(
+            findings, Unknown(Reason("kv_corrupted", t"the cache did not come back as it was written: {fault}"))
+        )
     return findings | {"data": [*labels], "load": Label(args["plan"]["sha256"])}
-
-
-def _opened(reading: Reading, is_rate: bool, too_fast: str, too_slow: str, notes: Sequence[str]) -> Reading:
-    too_high, too_low = (too_fast, too_slow) if is_rate else (too_slow, too_fast)
-    reading = reading.may_be_lower(too_high) if too_high else reading
-    reading = reading.may_be_higher(too_low) if too_low else reading
-    for note in notes:
-        reading = reading.noting(note)
-    return reading
 
 
 MEASURE = KvReplay()

@@ -8,8 +8,8 @@ from ...errors import BadKey
 from ...evidence.round import Round
 from ...language.fields import AnyCase, Count, Duration, Size, Text, Texts
 from ...language.metrics import Metric
-from ...language.text import counted
 from ...language.units import BANDWIDTH, SIZE, TIME, show
+from ...reasons import Reason
 from ...verdict.reading import Findings, Reading
 from ..base import Context, Footprint, JobSpec, Measure
 from ..method import VOLUME_KEYS, Limits, Repeats, VolumeMethod
@@ -106,19 +106,25 @@ class ModelLoad(Measure[LoadMethod]):
         if not method.path:
             return {"load_time": time}
         if method.access == "read" and not method.start and not all(each["load"]["direct"] for each in facts):
-            buffered = "the filesystem refuses direct I/O, so the reads went through an emptied page cache"
+            buffered = Reason(
+                "buffered_reads", t"the filesystem refuses direct I/O, so the reads went through an emptied page cache"
+            )
             time, rate = time.noting(buffered), rate.noting(buffered)
         if method.start and any(map(_has_several_formats, evidence.values())):
-            rate = rate.may_be_lower("the service reads only one of the weights' formats; pick it with `files`")
-        files = counted(sum(each["files"] for each in facts), "file")
-        size = Reading.exact(sum(each["size"] for each in facts), note=f"in {files}")
+            rate = rate.may_be_lower(
+                Reason("several_formats", t"the service reads only one of the weights' formats; pick it with `files`")
+            )
+        files = sum(each["files"] for each in facts)
+        note = Reason("in_one_file", t"in 1 file") if files == 1 else Reason("in_files", t"in {files:,} files")
+        size = Reading.exact(sum(each["size"] for each in facts), note=note)
         return {"load_time": time, "bandwidth": rate, "size": size}
 
-    def unlike(self, main: Findings, baseline: Findings) -> str:
+    def unlike(self, main: Findings, baseline: Findings) -> Reason | None:
         ours, theirs = main.get("size"), baseline.get("size")
         if isinstance(ours, Reading) and isinstance(theirs, Reading) and abs(ours.value / theirs.value - 1) > SAME_SIZE:
-            return f"it loaded {show(theirs.value, SIZE)} and this {show(ours.value, SIZE)}; give both the same weights"
-        return ""
+            other, own = show(theirs.value, SIZE), show(ours.value, SIZE)
+            return Reason("other_weights", t"it loaded {other} and this {own}; give both the same weights")
+        return None
 
 
 def _has_several_formats(evidence: Round) -> bool:

@@ -9,8 +9,9 @@ from ...language.limits import Range
 from ...language.metrics import Metric
 from ...language.text import quoted, suggest
 from ...language.units import TEXT, TIME, show
+from ...reasons import Reason
 from ...verdict.reading import Findings, Label, Part, Reading, Unknown
-from ..base import Arrival, Collector, Context, EventMeasure, Footprint, JobSpec
+from ..base import Arrival, Collector, Context, EventMeasure, Footprint, JobSpec, PlannedRound
 from ..method import VOLUME_KEYS, Limits, VolumeMethod
 from ..roles import ShellCommand
 
@@ -71,35 +72,28 @@ class Recovery(EventMeasure[RecoveryMethod]):
         return method.event, method.timeout
 
     def footprint(self, method: RecoveryMethod, context: Context) -> Footprint:
-        disruption = f"it triggers the event {method.event}"
+        disruption = Reason("triggers_event", t"it triggers the event {method.event}")
         return Footprint(min(method.timeout, 120), method.size, path=method.path, disruption=disruption)
 
     def before_event(self, collector: Collector, host: str, triggered: bool) -> None:
         for planned in collector.rounds:
             if triggered and not collector.stored(host, f"{planned.name}.planting"):
-                raise Unmeasurable("the event took place before this clause's data was written; start a new run")
+                raise Unmeasurable(
+                    "event_before_data", t"the event took place before this clause's data was written; start a new run"
+                )
             if not triggered and collector.stored(host, f"{planned.name}.removal"):
-                raise Unmeasurable("the data was removed when the event could not be triggered; start a new run")
+                raise Unmeasurable(
+                    "data_removed", t"the data was removed when the event could not be triggered; start a new run"
+                )
             method = planned.method
             args = method.model_dump() | {"step": "plant", "keep_seconds": KEEP_SECONDS}
             job = JobSpec("persistence", args, 300 + method.size / SLOWEST)
             collector.run(host, job, f"{planned.name}.planting", setup=method.setup).valid()
 
     def after_event(self, collector: Collector, host: str, arrival: Arrival) -> None:
-        for planned in collector.rounds if arrival.back else ():
-            method, planted = planned.method, _planted(collector, host, planned.name)
-            args = method.model_dump() | {
-                "step": "check",
-                "folder": planted["folder"],
-                "files": list(planted["files"]),
-                "mount_point": planted["mount"]["mount_point"],
-                "triggered": arrival.triggered,
-                # Nothing that needs `restore` can begin before we run it.
-                "least_patience": max(LEAST_PATIENCE, method.timeout - arrival.last_absent if method.restore else 0),
-            }
-            job = JobSpec("persistence", args, 2 * method.timeout + 300 + method.size / SLOWEST)
-            collector.run(host, job, f"{planned.name}.check")
         if arrival.back:
+            for planned in collector.rounds:
+                _check_data(collector, host, planned, arrival)
             self.abandon(collector, host)
         for planned in collector.rounds:
             mount = _planted(collector, host, planned.name)["mount"]
@@ -112,11 +106,17 @@ class Recovery(EventMeasure[RecoveryMethod]):
 
     def read_round(self, method: RecoveryMethod, evidence: Round) -> Findings:
         arrival = Arrival(**evidence.facts["arrival"])
-        reachable = _between(arrival.last_absent, arrival.first_seen if arrival.back else None, "the host")
+        first_seen = arrival.first_seen if arrival.back else None
+        reachable = _between(arrival.last_absent, first_seen, Reason("the_host", t"the host"))
         findings: dict[str, Part] = {"reachable_time": reachable}
         if not arrival.back:
             findings |= dict.fromkeys(_STAGES, reachable)
-            return {**findings, "data": Unknown("the host did not come back, so its data could not be looked at")}
+            return {
+                **findings,
+                "data": Unknown(
+                    Reason("host_not_back", t"the host did not come back, so its data could not be looked at")
+                ),
+            }
         check = evidence.beside("check")
         if check.record["status"] == "done":
             data = _data(evidence.beside("planting").facts["files"], check.facts)
@@ -128,9 +128,26 @@ class Recovery(EventMeasure[RecoveryMethod]):
         else:
             findings |= dict.fromkeys(("data", *_STAGES), Unknown(check.record["error"]))
         if not arrival.timed:
-            why = "nobody saw when a manual event began; trigger it with `run` or `http` to time it"
-            return {name: _untimed(part, why) for name, part in findings.items()}
+            why = Reason(
+                "event_untimed", t"nobody saw when a manual event began; trigger it with `run` or `http` to time it"
+            )
+            findings |= {name: part.may_be_lower(why) for name, part in findings.items() if isinstance(part, Reading)}
         return dict(findings)
+
+
+def _check_data(collector: Collector, host: str, planned: PlannedRound, arrival: Arrival) -> None:
+    method, planted = planned.method, _planted(collector, host, planned.name)
+    args = method.model_dump() | {
+        "step": "check",
+        "folder": planted["folder"],
+        "files": list(planted["files"]),
+        "mount_point": planted["mount"]["mount_point"],
+        "triggered": arrival.triggered,
+        # Nothing that needs `restore` can begin before we run it.
+        "least_patience": max(LEAST_PATIENCE, method.timeout - arrival.last_absent if method.restore else 0),
+    }
+    job = JobSpec("persistence", args, 2 * method.timeout + 300 + method.size / SLOWEST)
+    collector.run(host, job, f"{planned.name}.check")
 
 
 def _planted(collector: Collector, host: str, name: str) -> dict[str, Any]:
@@ -139,55 +156,59 @@ def _planted(collector: Collector, host: str, name: str) -> dict[str, Any]:
     return planting.facts
 
 
-def _untimed(part: Part, why: str) -> Part:
-    return part.may_be_lower(why) if isinstance(part, Reading) else part
-
-
 def _sooner_by(delay: float, part: Part, reachable: Reading) -> Part:
     """The host may have been back for `delay` when we ran `restore`, and that time is ours."""
     if not isinstance(part, Reading):
         return part
-    why = f"`restore` was run up to {show(delay, TIME)} after the host was back"
+    why = Reason("restore_late", t"`restore` was run up to {show(delay, TIME)} after the host was back")
     return replace(part, low=max(part.low - max(delay, 0), reachable.low), doubt=part.doubt or why)
 
 
-def _between(last_failed: float, first_good: float | None, what: str) -> Reading:
+def _between(last_failed: float, first_good: float | None, what: Reason) -> Reading:
     if first_good is not None:
         return Reading(first_good, last_failed, first_good)
-    note = f"{what} was still not back after {show(last_failed, TIME)}"
-    return Reading(last_failed, last_failed, math.inf, "raise `timeout`", note=note)
+    note = Reason("still_not_back", t"{what} was still not back after {show(last_failed, TIME)}")
+    return Reading(last_failed, last_failed, math.inf, Reason("raise_timeout", t"raise `timeout`"), note=note)
 
 
 def _stages(reachable: Reading, facts: dict[str, Any], data: Part) -> dict[str, Part]:
-    def stage(name: str, what: str) -> Reading:
+    def stage(name: str, what: Reason) -> Reading:
         return _between(facts[name]["last_failed"] or reachable.low, facts[name]["first_good"], what)
 
-    mounted = stage("mounted", "the mount")
+    mounted = stage("mounted", Reason("the_mount", t"the mount"))
     if "unreadable" in facts:
         return {"mounted_time": mounted, "verified_time": data, "recovery_time": data}
     reading = facts.get("verifying_seconds", 0)
     verified = replace(mounted, value=mounted.value + reading, low=mounted.low + reading, high=mounted.high + reading)
-    stages = [verified, stage("ready", "the service")] if "ready" in facts else [verified]
+    stages = [verified, stage("ready", Reason("the_service", t"the service"))] if "ready" in facts else [verified]
     last = max(stages, key=lambda each: each.high)
     recovered = replace(last, low=max(each.low for each in stages))
     if isinstance(data, Label) and data.value != "kept":
-        recovered = recovered.noting(f"the data was {data.value}")
+        recovered = recovered.noting(Reason("data_not_kept", t"the data was {data.value}"))
     return {"mounted_time": mounted, "verified_time": verified, "recovery_time": recovered}
 
 
 def _data(planted: dict[str, str], facts: dict[str, Any]) -> Part:
     if "unreadable" in facts:
-        return Unknown(f"the data cannot be read back: {facts['unreadable']}")
+        return Unknown(Reason("data_unreadable", t"the data cannot be read back: {facts['unreadable']}"))
     if "files" not in facts:
-        return Unknown("the volume was not mounted again, so its data could not be looked at; `restore` can mount it")
+        return Unknown(
+            Reason(
+                "not_remounted",
+                t"the volume was not mounted again, so its data could not be looked at; `restore` can mount it",
+            )
+        )
     found = facts["files"]
     if found == planted:
         return Label("kept")
     gone = sum(digest is None for digest in found.values())
     if gone == len(planted):
-        return Label("erased", note="that is what the tenant can see, not proof of sanitisation")
+        return Label(
+            "erased", note=Reason("erased_as_seen", t"that is what the tenant can see, not proof of sanitisation")
+        )
     changed = sum(digest not in (None, planted[name]) for name, digest in found.items())
-    return Label("corrupted", note=f"of {len(planted)} files, {changed} changed and {gone} went missing")
+    note = Reason("files_changed", t"of {len(planted)} files, {changed} changed and {gone} went missing")
+    return Label("corrupted", note=note)
 
 
 MEASURE = Recovery()

@@ -6,6 +6,7 @@ from ...evidence.round import Round
 from ...language.metrics import Metric
 from ...language.text import listed
 from ...language.units import COUNT
+from ...reasons import Reason
 from ...verdict.reading import Findings, Reading
 from ..base import Context, JobSpec, Measure
 from ..method import Method
@@ -30,11 +31,12 @@ class Servers(Measure[Method]):
         machines = defaultdict(list)
         for host, each in evidence.items():
             if not each.facts["boot_id"]:
-                raise Unmeasurable(f"{host} does not show its kernel's boot id")
+                raise Unmeasurable("no_boot_id", t"{host} does not show its kernel's boot id")
             machines[each.facts["boot_id"]].append(host)
-        twins = next((hosts for hosts in machines.values() if len(hosts) > 1), None)
-        why = f"{listed(twins)} are one machine" if twins else "the hosts file lists no more"
-        return {"count": Reading.exact(len(machines)).may_be_higher(f"{why}; list every leased server there")}
+        why = Reason("no_more_hosts", t"the hosts file lists no more; list every leased server there")
+        if twins := next((hosts for hosts in machines.values() if len(hosts) > 1), None):
+            why = Reason("hosts_are_one", t"{listed(twins)} are one machine; list every leased server there")
+        return {"count": Reading.exact(len(machines)).may_be_higher(why)}
 
 
 MEASURE = Servers()

@@ -10,8 +10,9 @@ from ...evidence.round import Round
 from ...language.fields import Duration, Texts, YesNo
 from ...language.limits import Range
 from ...language.metrics import Metric
-from ...language.text import counted, listed
+from ...language.text import listed
 from ...language.units import COUNT, SHARE, TIME, show
+from ...reasons import Reason
 from ...verdict.reading import Findings, Reading, Span, Unknown
 from ...verdict.timeline import longest_outage, seconds_of, timeline
 from .. import registry
@@ -24,8 +25,13 @@ from ..soaking.tally import Tally, new_errors
 
 MOST_ROUNDS = 50_000
 MOST_LEGS = 200
-SHARE_STORAGE = "share storage, and taking turns needs the controller; soak that clause on one of them"
-UNWATCHED = "the host restarted while no controller was watching, so nobody knows how often; keep one running"
+SHARE_STORAGE = Reason(
+    "soak_shares_storage", t"share storage, and taking turns needs the controller; soak that clause on one of them"
+)
+UNWATCHED = Reason(
+    "restart_unwatched",
+    t"the host restarted while no controller was watching, so nobody knows how often; keep one running",
+)
 
 
 class SoakMethod(Method):
@@ -101,7 +107,7 @@ class Soak(Measure[SoakMethod]):
 
         def soak(host: str) -> None:
             if len(rivals[host]) > 1:
-                raise Unmeasurable(f"{listed(rivals[host])} {SHARE_STORAGE}")
+                raise Unmeasurable("soak_rivals", t"{listed(rivals[host])} {SHARE_STORAGE}")
             legs = self._run_legs(collector, host, planned.name, planned.method)
             collector.store(host, planned.name, {"legs": legs})
 
@@ -174,16 +180,18 @@ class Soak(Measure[SoakMethod]):
         spans = timeline(tally.spans, start, end, method.every)
         figures = _figures(method, tally, spans)
         restarts = Reading.exact(reboots) if all_seen else Reading.exact(reboots).may_be_higher(UNWATCHED)
-        gpu_errors = new_errors(looks) if looks else Unknown("the GPUs were not watched; set `watch_gpus: yes`")
+        gpu_errors = new_errors(looks)
         if len(known) < len(legs) or legs[-1].evidence.record["status"] != "done":
             figures, restarts = _with_lost_legs(figures, restarts)
         if isinstance(gpu_errors, Reading) and (len(legs) > 1 or restarts.doubt):
-            gpu_errors = gpu_errors.may_be_higher("the soak was broken off, and a restart clears the GPUs' counts")
+            gpu_errors = gpu_errors.may_be_higher(
+                Reason("soak_broken_off", t"the soak was broken off, and a restart clears the GPUs' counts")
+            )
         drawn = {name: replace(figure, spans=tuple(spans)) for name, figure in figures.items()}
         return {**drawn, "restarts": restarts, "gpu_errors": gpu_errors, "drift": tally.drifts()}
 
     def _terms(self, method: SoakMethod, context: Context) -> list[Terms]:
-        """Those for the context's host, if it has one."""
+        """The terms of the repeated clauses; if the context names a host, only those that run on it."""
         ids = (
             each for each in self.repeated(method) if not context.host or context.host in context.hosts_of.get(each, ())
         )
@@ -204,7 +212,7 @@ def _gpu_findings(stored: list[dict[str, str]], context: Context) -> Findings:
         found = read_arm(_gpu_terms(), "main", {context.host: rounds_of(stored, 1)}, context)
         return {"uncorrected_errors": found["uncorrected_errors"]}
     except Unmeasurable as error:
-        return {"uncorrected_errors": Unknown(str(error))}
+        return {"uncorrected_errors": Unknown(error.why)}
 
 
 def _figures(method: SoakMethod, tally: Tally, spans: list[Span]) -> dict[str, Reading]:
@@ -212,22 +220,23 @@ def _figures(method: SoakMethod, tally: Tally, spans: list[Span]) -> dict[str, R
     missing = seconds_of(spans, "missing")
     unproven = max(tally.kinds["missing"], round(missing / method.every))
     due = max(good + bad + unproven, 1)
-    why = tally.first_doubt or f"no round ran for {show(missing, TIME)}"
-    doubt = f"{counted(unproven, 'round')} proved nothing ({why})" if unproven else ""
+    why = tally.first_doubt or Reason("no_round_for", t"no round ran for {show(missing, TIME)}")
+    doubt = Reason("rounds_unproven", t"{unproven:,} rounds proved nothing ({why})") if unproven else None
+    if unproven == 1:
+        doubt = Reason("round_unproven", t"1 round proved nothing ({why})")
+    note = Reason("rounds_passed", t"{good:,} of {due:,} rounds")
+    passed = Reading(good / due, good / due, (good + unproven) / due, doubt, note=note)
     coverage = Reading.exact(1 - missing / method.duration)
-    return {
-        "rounds_passed": Reading(
-            good / due, good / due, (good + unproven) / due, doubt, note=f"{good:,} of {due:,} rounds"
-        ),
-        "coverage": coverage.may_be_higher(f"the shortfall is ours, not the provider's ({why})")
-        if missing
-        else coverage,
-        "longest_outage": longest_outage(spans, method.every),
-    }
+    if missing:
+        coverage = coverage.may_be_higher(Reason("coverage_ours", t"the shortfall is ours, not the provider's ({why})"))
+    return {"rounds_passed": passed, "coverage": coverage, "longest_outage": longest_outage(spans, method.every)}
 
 
 def _with_lost_legs(figures: dict[str, Reading], restarts: Reading) -> tuple[dict[str, Reading], Reading]:
-    why = "part of the soak's evidence was lost on the host; set `workdir` to a volume that is kept"
+    why = Reason(
+        "soak_evidence_lost",
+        t"part of the soak's evidence was lost on the host; set `workdir` to a volume that is kept",
+    )
     opened = {name: figure.may_be_lower(why) for name, figure in figures.items()}
     return opened | {"longest_outage": figures["longest_outage"].may_be_higher(why)}, restarts.may_be_higher(why)
 

@@ -9,13 +9,14 @@ from ...evidence.round import Round
 from ...language.limits import Range, parse_yes_no
 from ...language.metrics import Metric
 from ...language.units import COUNT, SIZE, TEXT, parse_quantity, show
+from ...reasons import Reason
 from ...verdict.reading import Findings, Label, Part, Reading, Unknown
 from ..base import Context, Footprint, JobSpec, Measure
 from ..method import VOLUME_KEYS, Limits, VolumeMethod
 from ..storage.volumes import Device, Mount, devices_of, root_disk_note, why_pooled
 
 _AS_MUCH_AS_PROMISED = -1
-_PROVE = "set `prove: yes` to write the space for real"
+_PROVE = Reason("prove_space", t"set `prove: yes` to write the space for real")
 
 
 def _amount_or_yes(value: Any) -> Any:
@@ -63,7 +64,7 @@ class Capacity(Measure[CapacityMethod]):
     def footprint(self, method: CapacityMethod, context: Context) -> Footprint:
         if not method.prove:
             return Footprint(path=method.path)
-        disruption = f"it writes {show(method.prove, SIZE)}, which may fill {method.path}"
+        disruption = Reason("fills_volume", t"it writes {show(method.prove, SIZE)}, which may fill {method.path}")
         # No space need be free, as it is meant to find the end.
         return Footprint(
             method.prove / 1e9, method.prove, loads=("disk",), path=method.path, disruption=disruption, space=0
@@ -75,53 +76,71 @@ class Capacity(Measure[CapacityMethod]):
     def read_round(self, method: CapacityMethod, evidence: Round) -> Findings:
         mount = evidence.facts["mount"]
         spaces = _spaces(mount, evidence.facts.get("proof"))
-        if note := root_disk_note(mount):
-            spaces = {name: part.noting(note) if isinstance(part, Reading) else part for name, part in spaces.items()}
+        note = root_disk_note(mount)
+        spaces = {name: part.noting(note) if isinstance(part, Reading) else part for name, part in spaces.items()}
         return {**spaces, "filesystem": Label(mount["type"]), "raid_level": _raid_level(mount)}
 
 
 def _spaces(mount: Mount, proof: dict[str, Any] | None) -> dict[str, Part]:
     if mount["memory"]:
-        in_memory = Unknown(f"{mount['path']} is in memory ({mount['type']}), not on storage")
+        in_memory = Unknown(Reason("in_memory", t"{mount['path']} is in memory ({mount['type']}), not on storage"))
         return dict.fromkeys(("raw", "usable", "free", "inodes"), in_memory)
     pool = why_pooled(mount)
     usable, free = Reading.exact(mount["used"] + mount["available"]), Reading.exact(mount["available"])
     spaces: dict[str, Part] = {"usable": usable, "free": free, "raw": _raw(mount), "inodes": _inodes(mount)}
     if not mount["size"]:
-        spaces["usable"] = spaces["free"] = Unknown(f"this filesystem reports no size; {_PROVE}")
+        spaces["usable"] = spaces["free"] = Unknown(Reason("no_size", t"this filesystem reports no size; {_PROVE}"))
     for name, part in spaces.items():
         if pool and isinstance(part, Reading):
-            remedy = _PROVE if name in ("usable", "free") else "put the limit on `usable` instead, with `prove`"
-            spaces[name] = part.may_be_lower(f"{pool}; {remedy}")
+            remedy = (
+                _PROVE
+                if name in ("usable", "free")
+                else Reason("limit_usable", t"put the limit on `usable` instead, with `prove`")
+            )
+            spaces[name] = part.may_be_lower(Reason("pooled_space", t"{pool}; {remedy}"))
     return spaces | _proven(mount, proof, bool(pool)) if proof else spaces
 
 
 def _proven(mount: Mount, proof: dict[str, Any], pooled: bool) -> dict[str, Part]:
     if "written" not in proof:
-        raise Unmeasurable("the space was not written")
+        raise Unmeasurable("space_not_written", t"the space was not written")
     written, held = proof["written"], proof["held"] if pooled else mount["used"]
-    note = f"{show(written, SIZE)} was written and flushed"
+    note = Reason("space_written", t"{show(written, SIZE)} was written and flushed")
+    why: Reason | None = None
     if not proof["full"]:
-        ceiling, why = math.inf, "only that much was tried; raise `prove`"
+        ceiling, why = math.inf, Reason("proof_too_small", t"only that much was tried; raise `prove`")
     else:
-        ceiling, why, note = written + proof["unsure"], "", f"{note} before the space ran out"
+        ceiling, note = written + proof["unsure"], Reason("space_ran_out", t"{note} before the space ran out")
         if (grown := proof["held_after" if pooled else "used_after"] - held) > proof["unsure"]:
-            ceiling, why = ceiling + grown, f"other files grew by {show(grown, SIZE)} meanwhile; repeat it when idle"
+            ceiling, why = (
+                ceiling + grown,
+                Reason("others_grew", t"other files grew by {show(grown, SIZE)} meanwhile; repeat it when idle"),
+            )
     usable = Reading(written + held, written + held, ceiling + held, why, note=note)
     if mount["type"] in ("overlay", "aufs"):
-        usable = replace(usable, low=written, doubt=why or "the files of the container's image may take none of it")
+        usable = replace(
+            usable,
+            low=written,
+            doubt=why or Reason("image_files", t"the files of the container's image may take none of it"),
+        )
     if pooled and not proof["held_is_whole"]:
-        usable = usable.may_be_higher("files elsewhere may count against the same quota; set `path` to its top folder")
+        usable = usable.may_be_higher(
+            Reason("quota_elsewhere", t"files elsewhere may count against the same quota; set `path` to its top folder")
+        )
     return {"free": Reading(written, written, ceiling, why, note=note), "usable": usable}
 
 
 def _raw(mount: Mount) -> Part:
     disks = {disk["name"]: disk["size"] for device in mount["devices"] for disk in _disks(device)}
     if not disks or not all(disks.values()):
-        return Unknown(f"no disks can be seen behind this {mount['type']} filesystem; put the limit on `usable`")
+        return Unknown(
+            Reason(
+                "no_disks", t"no disks can be seen behind this {mount['type']} filesystem; put the limit on `usable`"
+            )
+        )
     raw = Reading.exact(sum(disks.values()))
     if len(disks) == 1 and not next(iter(disks)).startswith(("nvme", "loop", "vd", "xvd")):
-        return raw.noting("a hardware RAID controller, if there is one, hides its disks")
+        return raw.noting(Reason("raid_hides_disks", t"a hardware RAID controller, if there is one, hides its disks"))
     return raw
 
 
@@ -133,14 +152,20 @@ def _disks(device: Device) -> list[Device]:
 
 
 def _inodes(mount: Mount) -> Part:
-    return Reading.exact(mount["inodes"]) if mount["inodes"] else Unknown(f"{mount['type']} reports no inode limit")
+    if mount["inodes"]:
+        return Reading.exact(mount["inodes"])
+    return Unknown(Reason("no_inode_limit", t"{mount['type']} reports no inode limit"))
 
 
 def _raid_level(mount: Mount) -> Part:
     arrays = [device for device in devices_of(mount) if "raid_level" in device]
     if not arrays:
         return Label(
-            "none", "RAID in a controller, a volume manager or a remote array cannot be seen; use `attestation`"
+            "none",
+            Reason(
+                "raid_unseen",
+                t"RAID in a controller, a volume manager or a remote array cannot be seen; use `attestation`",
+            ),
         )
     level = "+".join(dict.fromkeys(array["raid_level"] for array in arrays))
     degraded = any(array.get("raid_missing", "0") != "0" for array in arrays)

@@ -8,6 +8,7 @@ from ...evidence.round import Round
 from ...language.fields import Count, Size
 from ...language.metrics import Metric
 from ...language.units import RATE
+from ...reasons import Reason
 from ...verdict.intervals import mean_of
 from ...verdict.reading import Findings, Reading
 from ..base import Context, Footprint, JobSpec, Measure
@@ -75,29 +76,34 @@ class Files(Measure[FilesMethod]):
 def _rate(method: FilesMethod, batches: list[tuple[int, float]]) -> Reading:
     """From the time for each file: a mean of the batches' rates would hide a stall."""
     if sum(count for count, _ in batches) != method.files or len(batches) != BATCHES:
-        raise Unmeasurable("not all of the files were worked on")
+        raise Unmeasurable("files_incomplete", t"not all of the files were worked on")
     pace = mean_of([seconds / count for count, seconds in batches])
     # One long stall can stretch the interval to no time at all; the fastest batch then bounds it.
     fastest = pace.low or min(seconds / count for count, seconds in batches)
     return Reading(1 / pace.value, 1 / pace.high, 1 / fastest)
 
 
-def _why_cpu_bound(method: FilesMethod, evidence: Round, phase: str) -> str:
+def _why_cpu_bound(method: FilesMethod, evidence: Round, phase: str) -> Reason | None:
     step, cpus = evidence.steps[phase], evidence.facts["cpus"]
     if step["cpu_seconds"] < CPU_BOUND * step["seconds"] * min(method.jobs, cpus):
-        return ""
-    return "the host's CPUs set the pace" + ("; use more `jobs`" if method.jobs < cpus else "")
+        return None
+    return "the host's CPUs set the pace" + ("; use more `jobs`" if method.jobs < cpus else None)
 
 
-def _why_cached(method: FilesMethod, evidence: Round, phase: str, report: dict[str, Any]) -> str:
+def _why_cached(method: FilesMethod, evidence: Round, phase: str, report: dict[str, Any]) -> Reason | None:
     facts, size = evidence.facts, method.files * method.file_size
     if phase == "stat" and not (report["forced"] and facts["mount"]["type"].startswith(_REVALIDATING)):
-        return f"{facts['mount']['type']} answers from the host's memory; put the limit on `read_rate` instead"
+        return Reason(
+            "stat_cached",
+            t"{facts['mount']['type']} answers from the host's memory; put the limit on `read_rate` instead",
+        )
     if phase == "read":
         if not report["direct"] and not counts_requests(facts):
-            return "this filesystem refuses direct I/O, so a cache on the host may have answered"
+            return Reason(
+                "files_not_direct", t"this filesystem refuses direct I/O, so a cache on the host may have answered"
+            )
         return why_cached(facts, evidence.steps[phase]["device_read_bytes"], size, size)
-    return ""
+    return None
 
 
 MEASURE = Files()

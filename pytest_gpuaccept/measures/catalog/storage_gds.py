@@ -8,6 +8,7 @@ from ...evidence.round import Round
 from ...language.fields import Count, Duration, Size, YesNo
 from ...language.metrics import Metric
 from ...language.units import BANDWIDTH, YES_NO
+from ...reasons import Reason
 from ...tools.gdsio import fallback_is_off, largest_posix_read, parse_read
 from ...verdict.reading import Findings, Label, Part, Reading, Unknown
 from ..base import Context, Footprint, JobSpec, Measure
@@ -17,6 +18,7 @@ from ..storage.volumes import hidden_cache, root_disk_note
 
 MIB, GIB = 1 << 20, 1 << 30
 _FELL_BACK = re.compile(r"running in compatib\w+ mode|cufile IO mode: POSIX|using cuFile posix", re.IGNORECASE)
+_REFUSAL = re.compile("cufile|register|not supported", re.IGNORECASE)
 
 
 class GdsMethod(VolumeMethod):
@@ -73,40 +75,67 @@ class Gds(Measure[GdsMethod]):
         if "compatible" in evidence.steps:
             return _without_gds(evidence)
         parse_read(evidence.output("direct"))
-        doubt = ""
-        if any(_FELL_BACK.search(evidence.text(f"{step}.cufile.log")) for step in ("direct", "gdsio")):
-            doubt = "cuFile's log speaks of its compatibility mode, which we had turned off; upgrade CUDA"
-        elif not fallback_is_off(evidence.text("gdscheck.stdout")):
-            doubt = "gdscheck does not show the compatibility mode as off; set allow_compat_mode false in cufile.json"
-        elif method.block_size <= largest_posix_read(evidence.text("gdscheck.stdout")):
-            doubt = "cufile.json's posix_gds_min_kb may send such reads through the host's memory; raise `block_size`"
+        doubt = _why_maybe_indirect(method, evidence)
         findings: Findings = {"enabled": Label("yes", doubt)}
         return findings | {"bandwidth": _bandwidth(method, evidence, doubt)} if method.timed else findings
+
+
+def _why_maybe_indirect(method: GdsMethod, evidence: Round) -> Reason | None:
+    if any(_FELL_BACK.search(evidence.text(f"{step}.cufile.log")) for step in ("direct", "gdsio")):
+        return Reason(
+            "gds_fell_back", t"cuFile's log speaks of its compatibility mode, which we had turned off; upgrade CUDA"
+        )
+    if not fallback_is_off(evidence.text("gdscheck.stdout")):
+        return Reason(
+            "gds_fallback_on",
+            t"gdscheck does not show the compatibility mode as off; set allow_compat_mode false in cufile.json",
+        )
+    if method.block_size <= largest_posix_read(evidence.text("gdscheck.stdout")):
+        return Reason(
+            "gds_small_reads",
+            t"cufile.json's posix_gds_min_kb may send such reads through the host's memory; raise `block_size`",
+        )
+    return None
 
 
 def _without_gds(evidence: Round) -> Findings:
     try:
         parse_read(evidence.output("compatible"))
-    except Unmeasurable as why:
-        raise Unmeasurable(f"gdsio does not work here even in compatibility mode ({why})") from None
+    except Unmeasurable as error:
+        raise Unmeasurable(
+            "gdsio_broken", t"gdsio does not work here even in compatibility mode ({error.why})"
+        ) from None
     try:
         parse_read(evidence.output("direct"))
-    except Unmeasurable as why:
+    except Unmeasurable as error:
         if re.search(r"ERROR.*udev", evidence.text("direct.cufile.log")):
-            raise Unmeasurable("cuFile cannot look the volume up; in a container, mount /run/udev") from None
-        # A crash or a kill is no answer from cuFile.
-        if re.search("cufile|register|not supported", str(why), re.IGNORECASE) and "by signal" not in str(why):
-            enabled = Label.yes_no(False, note=f"only the compatibility mode works ({why})")
-            return {"enabled": enabled, "bandwidth": Unknown("GPUDirect Storage does not work on this volume")}
-        raise
-    raise Unmeasurable("gdsio's direct read neither worked nor failed clearly")
+            raise Unmeasurable(
+                "gds_no_udev", t"cuFile cannot look the volume up; in a container, mount /run/udev"
+            ) from None
+        if not _cufile_refused(evidence, error.why):
+            raise
+        note = Reason("gds_compatible_only", t"only the compatibility mode works ({error.why})")
+        absent = Unknown(Reason("gds_absent", t"GPUDirect Storage does not work on this volume"))
+        return {"enabled": Label.yes_no(False, note=note), "bandwidth": absent}
+    raise Unmeasurable("gds_unclear", t"gdsio's direct read neither worked nor failed clearly")
 
 
-def _bandwidth(method: GdsMethod, evidence: Round, doubt: str) -> Part:
+def _cufile_refused(evidence: Round, why: Reason) -> bool:
+    """Whether gdsio's last words on the direct read are a refusal by cuFile. A crash or a kill is not one."""
+    if status := evidence.steps["direct"]["exit"]:
+        said = (evidence.text("direct.stderr").strip() or evidence.text("direct.stdout").strip())[-300:]
+    else:
+        said = why.values.get("fault") or why.values.get("said")
+    return (status or 0) >= 0 and isinstance(said, str) and bool(_REFUSAL.search(said)) and "by signal" not in said
+
+
+def _bandwidth(method: GdsMethod, evidence: Round, doubt: Reason | None) -> Part:
     read, facts = parse_read(evidence.output("gdsio")), evidence.facts
     # Its clock starts after it has set the GPU up, and its timer before.
     if read.seconds < 0.8 * method.duration - 1:
-        return Unknown(f"gdsio was cut short after {read.seconds:g} s of {method.duration:g} s")
+        return Unknown(
+            Reason("gdsio_cut_short", t"gdsio was cut short after {read.seconds:g} s of {method.duration:g} s")
+        )
     rate = Reading.exact(read.rate, note=root_disk_note(facts["mount"]))
     if doubt:
         return rate.may_be_lower(doubt).may_be_higher(doubt)

@@ -11,6 +11,7 @@ from ...language.fields import AnyCase, Count, Pause, Share, Size
 from ...language.limits import Range
 from ...language.metrics import Metric
 from ...language.units import BANDWIDTH, IOPS, SIZE, TIME, show
+from ...reasons import Reason
 from ...verdict.intervals import percentile_of
 from ...verdict.reading import Findings, Reading, Unknown
 from ..base import Context, Footprint, JobSpec, Measure
@@ -27,6 +28,10 @@ MOST_IN_FLIGHT = 4 * GIB
 CPU_BOUND = 0.9
 MOST_DEFAULT_JOBS, RATE_FOR_A_JOB = 8, 100e6
 PERCENTILES = {f"latency_p{rank:g}": rank / 100 for rank in (50, 90, 95, 99, 99.9, 99.99)}
+_LARGE_BLOCKS = Reason(
+    "default_blocks",
+    t"our default blocks of 1 MiB suit bandwidth; give IOPS a clause of their own, or state `block_size`",
+)
 
 
 class IoMethod(TimedMethod, VolumeMethod):
@@ -159,10 +164,10 @@ class _Run:
     timed: FioJob
     series: Series
     start: float  # seconds after the instant that all hosts share
-    cached: str
-    shallow: str
-    cpu_bound: str
-    note: str
+    cached: Reason | None
+    shallow: Reason | None
+    cpu_bound: Reason | None
+    note: Reason | None
     drained: bool  # writing the working set may have spent the burst credit
 
     @classmethod
@@ -171,14 +176,15 @@ class _Run:
         phases = {"warmup": method.warmup} if method.warmup else {}
         phases["timed"] = method.duration - method.warmup
         if [job.name for job in jobs] != list(phases):
-            raise Unmeasurable("fio's report is not of the job that was asked for")
+            raise Unmeasurable("fio_other_job", t"fio's report is not of the job that was asked for")
         series = None
         for job in jobs:
-            if job.seconds < phases[job.name] * 0.98 - 0.05:
-                raise Unmeasurable(f"fio was cut short after {job.seconds:g} s of {phases[job.name]:g} s")
+            planned = phases[job.name]
+            if job.seconds < planned * 0.98 - 0.05:
+                raise Unmeasurable("fio_cut_short", t"fio was cut short after {job.seconds:g} s of {planned:g} s")
             logs = map(evidence.text, evidence.names(f"{job.name}_bw.*.log"))
             part = parse_logs(logs, evidence.record["args"]["log_ms"] / 1000, job, method.block_size)
-            part = part.until(phases[job.name])
+            part = part.until(planned)
             series = series.then(part) if series else part
         assert series
         timed, start = jobs[-1], evidence.steps["fio"]["started"] - facts["together"]
@@ -190,21 +196,25 @@ class _Run:
         return cls(timed, series, start, cached, shallow, cpu_bound, root_disk_note(facts["mount"]), drained)
 
 
-def _why_shallow(method: IoMethod, job: FioJob, evidence: Round) -> str:
+def _why_shallow(method: IoMethod, job: FioJob, evidence: Round) -> Reason | None:
     # A few requests at the start and the end are always shallow.
     ramp = 2 * method.queue_depth * method.jobs * method.block_size / job.moved
     mount = evidence.facts["mount"]
     # FUSE and ZFS may serve each request inside the call that submits it, which fio still counts as queued.
     serial = (mount["type"].startswith(("fuse", "zfs", "9p")) and job.submit_share > 0.8) and method.queue_depth > 1
     if serial or job.share_at_depth(method.queue_depth) < 0.9 - ramp:
-        return f"a queue depth of {method.queue_depth} was not reached here; use more `jobs` instead"
-    return ""
+        return Reason(
+            "shallow_queue", t"a queue depth of {method.queue_depth} was not reached here; use more `jobs` instead"
+        )
+    return None
 
 
-def _why_cpu_bound(method: IoMethod, job: FioJob, cpus: float) -> str:
+def _why_cpu_bound(method: IoMethod, job: FioJob, cpus: float) -> Reason | None:
     if job.cpu_share * max(method.jobs / cpus, 1) < CPU_BOUND:
-        return ""
-    return "fio itself ran out of CPU; " + ("use more `jobs`" if method.jobs < cpus else "use a larger `block_size`")
+        return None
+    if method.jobs < cpus:
+        return Reason("fio_few_jobs", t"fio itself ran out of CPU; use more `jobs`")
+    return Reason("fio_small_blocks", t"fio itself ran out of CPU; use a larger `block_size`")
 
 
 def _rates(method: IoMethod, series: Series, runs: list[_Run]) -> dict[str, Reading]:
@@ -212,8 +222,7 @@ def _rates(method: IoMethod, series: Series, runs: list[_Run]) -> dict[str, Read
     rates |= rate_readings(series.scaled(1 / method.block_size), method, "iops")
     rates["burst_duration"] = burst_duration(series, method)
     if method.block_size >= MIB and not method.states("block_size"):
-        why = "our default blocks of 1 MiB suit bandwidth; give IOPS a clause of their own, or state `block_size`"
-        rates |= {name: reading.may_be_higher(why) for name, reading in rates.items() if "iops" in name}
+        rates |= {name: reading.may_be_higher(_LARGE_BLOCKS) for name, reading in rates.items() if "iops" in name}
     if any(run.drained for run in runs):
         rates |= _after_a_fill(rates)
     for run in runs:
@@ -226,7 +235,7 @@ def _rates(method: IoMethod, series: Series, runs: list[_Run]) -> dict[str, Read
 
 
 def _after_a_fill(rates: dict[str, Reading]) -> dict[str, Reading]:
-    why = "writing the working set may have spent the burst credit; state how long to `rest`"
+    why = Reason("credit_spent", t"writing the working set may have spent the burst credit; state how long to `rest`")
     opened = {name: rates[name].may_be_higher(why) for name in ("peak_bandwidth", "peak_iops", "burst_duration")}
     if rates["burst_duration"].high == math.inf:  # a rate that never fell may have been the lower one throughout
         opened["burst_duration"] = opened["burst_duration"].may_be_lower(why)
@@ -236,7 +245,7 @@ def _after_a_fill(rates: dict[str, Reading]) -> dict[str, Reading]:
 def _latencies(method: IoMethod, run: _Run, iops: Reading) -> Findings:
     job = run.timed
     if not (job.latencies and job.latency_mean and job.latency_max and iops.value):
-        absent = Unknown("fio reported no latencies")
+        absent = Unknown(Reason("fio_no_latencies", t"fio reported no latencies"))
         return dict.fromkeys(("latency_mean", "latency_max", *PERCENTILES), absent)
     values = sorted(job.latencies)
     counts = [job.latencies[value] for value in values]
@@ -249,8 +258,9 @@ def _latencies(method: IoMethod, run: _Run, iops: Reading) -> Findings:
     for name, share in PERCENTILES.items():
         binned = percentile_of(values, share, counts)
         readings[name] = replace(binned, low=binned.low * (1 - BIN_WIDTH / 2), high=binned.high * (1 + BIN_WIDTH / 2))
-    own_queue = method.queue_depth > 1 and not method.states("queue_depth")
-    too_slow = run.cpu_bound or ("our own deep queue may be the cause; state `queue_depth`" if own_queue else "")
+    too_slow = run.cpu_bound
+    if not too_slow and method.queue_depth > 1 and not method.states("queue_depth"):
+        too_slow = Reason("own_deep_queue", t"our own deep queue may be the cause; state `queue_depth`")
     for name, reading in readings.items():
         if why := run.cached or run.shallow:
             reading = reading.may_be_higher(why)

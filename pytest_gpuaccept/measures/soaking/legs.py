@@ -11,6 +11,7 @@ from typing import Any
 
 from ...errors import Unmeasurable
 from ...evidence.round import Round
+from ...reasons import Reason
 from ...verdict.reading import Span
 
 LONGEST_ENTRY = 256 << 20
@@ -28,7 +29,7 @@ class Leg:
         return cls(evidence, {})
 
     def entries(self) -> Iterator[dict[str, Any]]:
-        """One at a time, up to any that a power cut damaged."""
+        """The log's entries, one at a time. They end at the first that a power cut damaged."""
         with (
             contextlib.suppress(EOFError, gzip.BadGzipFile, zlib.error, json.JSONDecodeError),
             gzip.open(io.BytesIO(self.evidence.content("rounds.jsonl.gz"))) as log,
@@ -36,8 +37,8 @@ class Leg:
             yield from map(json.loads, iter(lambda: log.readline(LONGEST_ENTRY), b""))
 
     def outages_before(self, later: Leg, heartbeat: float) -> tuple[list[Span], bool]:
-        """One for each known restart, and whether those are all. Only the first has a known start, the first missed
-        heartbeat, and only if the restart is what ended this leg."""
+        """An outage for each known restart, and whether those are all. Only the first has a known start: the first
+        missed heartbeat, if the restart is what ended this leg."""
         if all(self.state[sign] == later.state[sign] for sign in ("boot_id", "init_started")):
             return [], True
         first, *rest = [each for each in later.state["boots"] if each > self.state["alive"]] or [self.state["alive"]]
@@ -45,8 +46,8 @@ class Leg:
         # Otherwise the job may have been ended long before, as some hosts do at a logout, or short restarts missed.
         seen = watched or (later.state["boots_are_logged"] and "quit" not in self.state)
         down = min(self.state["alive"] + heartbeat, first) if seen and not self.state.get("quit") else first
-        outages = [Span(down, first, "outage", "the host was down"), *(Span(each, each, "outage") for each in rest)]
-        return outages, seen
+        outage = Span(down, first, "outage", Reason("host_down", t"the host was down"))
+        return [outage, *(Span(each, each, "outage") for each in rest)], seen
 
 
 def legs_of(evidence: Round) -> list[Leg]:

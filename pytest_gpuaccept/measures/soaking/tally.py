@@ -5,8 +5,9 @@ from typing import Any
 
 from ...errors import Unmeasurable
 from ...language.metrics import Metric
+from ...reasons import Reason, joined
 from ...verdict.reading import Findings, Part, Reading, Span, Unknown
-from ...verdict.rule import WORST_FIRST, judge
+from ...verdict.rule import WORST_FIRST, Verdict, judge
 from ...verdict.timeline import drift_of
 from ..arms import comparable, read_arm
 from ..base import Context, Terms
@@ -19,7 +20,7 @@ class Tally:
     def __init__(self, repeated: list[Terms], context: Context, every: float) -> None:
         self.spans: list[Span] = []
         self.kinds: Counter[str] = Counter()
-        self.first_doubt = ""
+        self.first_doubt: Reason | None = None
         self._repeated, self._context, self._every = repeated, context, every
         self._only_targets = all(terms.force == "target" for terms in repeated)
         self._values: dict[tuple[str, Metric], list[float]] = defaultdict(list)
@@ -34,44 +35,52 @@ class Tally:
         verdict, why = min(verdicts, key=lambda each: WORST_FIRST.index(each[0]))
         kind = _KINDS.get(verdict, "missing")
         self.kinds[kind] += 1
-        self.first_doubt = self.first_doubt or (why if kind == "missing" else "")
+        self.first_doubt = self.first_doubt or (why if kind == "missing" else None)
         ends = max(entry["started"] + self._every, entry["ended"])
-        self.spans.append(Span(entry["started"], ends, kind, "" if kind == "good" else why))
+        self.spans.append(Span(entry["started"], ends, kind, None if kind == "good" else why))
 
     def drifts(self) -> list[Part]:
         parts = [drift_of(values, metric.better, subject) for (subject, metric), values in self._values.items()]
-        return parts or [Unknown("no repeated clause gave an amount that could drift")]
+        return parts or [Unknown(Reason("nothing_to_drift", t"no repeated clause gave an amount that could drift"))]
 
-    def _judge(self, terms: Terms, stored: list[dict[str, str]]) -> list[tuple[Any, str]]:
+    def _judge(self, terms: Terms, stored: list[dict[str, str]]) -> list[tuple[Verdict, Reason]]:
         evidence = {self._context.host: rounds_of(stored, len(terms.rounds))}
         try:
             findings = read_arm(terms, "main", evidence, self._context)
             baseline: Findings = read_arm(terms, "baseline", evidence, self._context) if terms.baseline else {}
             baseline = comparable(terms, findings, baseline)
         except Unmeasurable as error:
-            return [("error", f"clause {terms.clause_id}: {error}")]
+            return [("error", Reason("soak_clause", t"clause {terms.clause_id}: {error.why}"))]
         verdicts = []
         for each in terms.requirements:
             name = each.metric.name
-            found = findings.get(name, Unknown(f"{name} was not measured"))
+            found = findings.get(name, Unknown(Reason("soak_unmeasured", t"{name} was not measured")))
             judgement = judge(found, each.limit, each.metric, terms.force, baseline.get(name))
-            subject = " ".join((f"clause {terms.clause_id}", name, *terms.variant.values()))
-            verdicts.append((judgement.verdict, f"{subject}: {judgement.reason}"))
+            figure, why = " ".join((name, *terms.variant.values())), joined(judgement.why, judgement.note)
+            if judgement.subject:
+                why = Reason("soak_part", t"{judgement.subject}: {why}")
+            verdicts.append((judgement.verdict, Reason("soak_figure", t"clause {terms.clause_id} {figure}: {why}")))
             if isinstance(judgement.value, (int, float)):
+                subject = f"clause {terms.clause_id} {figure}"
                 self._values[subject, each.metric].append(judgement.arms[0] if judgement.arms else judgement.value)
         return verdicts
 
 
 def new_errors(looks: list[Findings]) -> Part:
     """The rises in each GPU's count of uncorrected errors. A reboot resets the counts, so a fall is a fresh start."""
+    if not looks:
+        return Unknown(Reason("gpus_unwatched", t"the GPUs were not watched; set `watch_gpus: yes`"))
     latest: dict[str, float] = {}
     risen = 0.0
     for findings in looks:
         found = findings["uncorrected_errors"]
         for part in found if isinstance(found, list) else [found]:
             if not isinstance(part, Reading):
-                return Unknown(f"the GPUs' errors could not be counted: {getattr(part, 'why', '')}", part.subject)
+                why = part.why if isinstance(part, Unknown) else part.doubt
+                return Unknown(Reason("gpus_uncounted", t"the GPUs' errors could not be counted: {why}"), part.subject)
             before = latest.get(part.subject, part.value)
             risen += part.value - before if part.value >= before else part.value
             latest[part.subject] = part.value
-    return Reading.exact(risen) if len(looks) > 1 else Unknown("the GPUs were looked at only once")
+    if len(looks) > 1:
+        return Reading.exact(risen)
+    return Unknown(Reason("gpus_seen_once", t"the GPUs were looked at only once"))

@@ -9,13 +9,16 @@ import numpy as np
 
 from ...errors import Unmeasurable
 from ...evidence.round import Round
+from ...reasons import Reason
 from ...verdict.intervals import mean_of, percentile_of
 from ...verdict.reading import Curve, Reading
 from ...verdict.series import BATCHES, Floats
 
 CURVE_POINTS = 60
 SMALLEST_OVERLAP = 0.25  # of the longest replay of a total
-QUEUED = "requests waited for a free thread or for another's write; state `concurrency`, or a lower `speed`"
+QUEUED = Reason(
+    "kv_queued", t"requests waited for a free thread or for another's write; state `concurrency`, or a lower `speed`"
+)
 
 
 @dataclass(frozen=True)
@@ -36,7 +39,7 @@ class Restores:
         rows = np.loadtxt(io.StringIO(log), delimiter=",", ndmin=2) if log.strip() else np.zeros((0, 5))
         _, due, began, restored, sizes = rows.T
         if len(rows) != plan["restores"] or sizes.sum() != plan["read"] or not (restored > began).all():
-            raise Unmeasurable("the log of the replay does not hold every restore")
+            raise Unmeasurable("kv_log_incomplete", t"the log of the replay does not hold every restore")
         return cls(due, began, restored, sizes, record["late"], record["seconds"])
 
     def mean(self, repeats: int) -> Reading:
@@ -67,7 +70,9 @@ def read_bandwidth(hosts: Sequence[Restores], repeats: int) -> Reading:
     shifts = [each.late if len(hosts) > 1 else 0.0 for each in hosts]
     begin, end = max(shifts), min(shift + each.seconds for shift, each in zip(shifts, hosts, strict=True))
     if end - begin < SMALLEST_OVERLAP * max(each.seconds for each in hosts):
-        raise Unmeasurable("the hosts' replays overlapped for too short a time; replay more requests")
+        raise Unmeasurable(
+            "kv_short_overlap", t"the hosts' replays overlapped for too short a time; replay more requests"
+        )
     began = np.concatenate([each.began + shift for shift, each in zip(shifts, hosts, strict=True)])
     restored = np.concatenate([each.restored + shift for shift, each in zip(shifts, hosts, strict=True)])
     rates = np.concatenate([each.sizes for each in hosts]) / (restored - began)
@@ -79,7 +84,9 @@ def read_bandwidth(hosts: Sequence[Restores], repeats: int) -> Reading:
     busy = np.concatenate([[0], np.cumsum(spans)])
     moved = np.concatenate([[0], np.cumsum(np.cumsum(np.concatenate([rates, -rates])[order])[:-1] * spans)])
     if not busy[-1]:
-        raise Unmeasurable("nothing was read while all the hosts were replaying; replay more requests")
+        raise Unmeasurable(
+            "kv_no_overlap", t"nothing was read while all the hosts were replaying; replay more requests"
+        )
     times = np.linspace(0, busy[-1], CURVE_POINTS + 1)
     steps = np.diff(np.interp(times, busy, moved)) / np.diff(times)
     curve = Curve(

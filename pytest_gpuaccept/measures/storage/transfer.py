@@ -10,6 +10,7 @@ lazy import numpy as np
 from ...errors import Unmeasurable
 from ...language.metrics import Metric
 from ...language.units import SIZE, TEXT, show
+from ...reasons import Reason
 from ...verdict.intervals import mean_of
 from ...verdict.reading import Curve, Label, Reading
 from .caches import SMALLEST_DEVICE_SHARE, counts_requests, why_cached
@@ -29,9 +30,9 @@ DATA = Metric(
 @dataclass(frozen=True)
 class Transfer:
     record: Record
-    too_fast: str  # why it may have taken less time than the storage needs
-    too_slow: str
-    note: str
+    too_fast: Reason | None  # why it may have taken less time than the storage needs
+    too_slow: Reason | None
+    note: Reason | None
 
     @classmethod
     def saved(cls, facts: Record) -> Transfer:
@@ -45,10 +46,10 @@ class Transfer:
         return cls._of(facts, facts["load"], _why_warm(facts, facts["load"]))
 
     @classmethod
-    def _of(cls, facts: Record, record: Record, too_fast: str) -> Transfer:
+    def _of(cls, facts: Record, record: Record, too_fast: Reason | None) -> Transfer:
         if not record["seconds"] > 0:
-            raise Unmeasurable("the host's clock gave no time")
-        note = root_disk_note(facts["mount"]) if "mount" in facts else ""
+            raise Unmeasurable("transfer_no_time", t"the host's clock gave no time")
+        note = root_disk_note(facts["mount"]) if "mount" in facts else None
         return cls(record, too_fast, why_held_back(record, facts["cpus"]), note)
 
     @property
@@ -63,37 +64,47 @@ class Transfer:
         return float(self.seconds * (1 - self.record.get("data_seconds", 0) / self.record.get("thread_seconds", 1)))
 
 
-def why_held_back(record: Record, cpus: float) -> str:
+def why_held_back(record: Record, cpus: float) -> Reason | None:
     """Why the agent, and not the storage, may have set the pace."""
     if "threads" not in record:
-        return ""
+        return None
     seconds = record["busy_seconds" if "busy_seconds" in record else "seconds"]
     if record["cpu_seconds"] >= CPU_BOUND * seconds * min(cpus, record["threads"]):
-        remedy = "use more requests at once" if record["threads"] < cpus else "measure from a host with more"
-        return f"the test itself ran out of CPU; {remedy}"
+        if record["threads"] < cpus:
+            return Reason("transfer_few_threads", t"the test itself ran out of CPU; use more requests at once")
+        return Reason("transfer_few_cpus", t"the test itself ran out of CPU; measure from a host with more")
     slow_cipher = record.get("cipher", "").startswith("shake")
-    if record["user_seconds"] - (0 if slow_cipher else record["data_seconds"]) >= INTERPRETER_BOUND * seconds:
-        return "the test itself set the pace; " + (
-            "install OpenSSL on the host" if slow_cipher else "use larger blocks"
-        )
-    return ""
+    if record["user_seconds"] - (0 if slow_cipher else record["data_seconds"]) < INTERPRETER_BOUND * seconds:
+        return None
+    if slow_cipher:
+        return Reason("transfer_slow_cipher", t"the test itself set the pace; install OpenSSL on the host")
+    return Reason("transfer_small_blocks", t"the test itself set the pace; use larger blocks")
 
 
-def _why_warm(facts: Record, record: Record) -> str:
+def _why_warm(facts: Record, record: Record) -> Reason | None:
     if "mount" not in facts:
-        return "the weights may have been in the host's memory; name them under `path`, so that they are made cold"
+        return Reason(
+            "weights_not_named",
+            t"the weights may have been in the host's memory; name them under `path`, so that they are made cold",
+        )
     size, share, service = record["bytes"], record.get("cached_share", 0.0), "not_ready" in record
     if share is None and (service or not counts_requests(facts)):
-        return "this filesystem cannot show that the files had left the page cache"
+        return Reason("eviction_unseen", t"this filesystem cannot show that the files had left the page cache")
     if share and share > MOST_CACHED:
-        return f"{share:.0%} of the data stayed in the page cache; stop the process that has those files mapped"
-    if service:  # it may run anywhere on the host, so its reads are not counted
+        return Reason(
+            "stayed_cached",
+            t"{share:.0%} of the data stayed in the page cache; stop the process that has those files mapped",
+        )
+    # A service may run anywhere on the host, so its reads are not counted.
+    if service or not counts_requests(facts) or record["device_read_bytes"] >= SMALLEST_DEVICE_SHARE * size:
         return hidden_cache(facts["mount"], size, facts["memory"])
-    reached = record["device_read_bytes"]
-    if counts_requests(facts) and reached < SMALLEST_DEVICE_SHARE * size:
-        cause = "a cache answered, or the files have holes" if "threads" in record else "`load` must read all of it"
-        return f"only {reached / size:.0%} of the data came from a device; {cause}"
-    return hidden_cache(facts["mount"], size, facts["memory"])
+    share = record["device_read_bytes"] / size
+    if "threads" in record:
+        return Reason(
+            "cache_or_holes",
+            t"only {share:.0%} of the data came from a device; a cache answered, or the files have holes",
+        )
+    return Reason("partial_load", t"only {share:.0%} of the data came from a device; `load` must read all of it")
 
 
 def time_and_rate(transfers: Sequence[Transfer], repeats: int) -> tuple[Reading, Reading]:
@@ -104,7 +115,12 @@ def time_and_rate(transfers: Sequence[Transfer], repeats: int) -> tuple[Reading,
     # Had a late host started on time, the whole might have been shorter by as much.
     time = Reading(seconds, max(each.shortest for each in transfers), seconds, one_sided=True)
     if "not_ready" not in transfers[0].record and time.low < 0.98 * seconds:
-        time = replace(time, doubt="some of the time was the test's own; more requests at once would hide it")
+        time = replace(
+            time,
+            doubt=Reason(
+                "transfer_own_time", t"some of the time was the test's own; more requests at once would hide it"
+            ),
+        )
     curve = None
     if "progress" in transfers[0].record:
         curve, batches = _rates(transfers, starts, seconds)
@@ -115,18 +131,21 @@ def time_and_rate(transfers: Sequence[Transfer], repeats: int) -> tuple[Reading,
     for each in transfers:
         time = time.may_be_higher(each.too_fast) if each.too_fast else time
         time = (time.may_be_lower(each.too_slow) if each.too_slow else time).noting(each.note)
-    low, high = (
-        (-math.inf if time.high == math.inf else size / time.high),
-        (size / time.low if time.low > 0 else math.inf),
-    )
+    low = -math.inf if time.high == math.inf else size / time.high
+    high = size / time.low if time.low > 0 else math.inf
     rate = replace(time, value=size / seconds, low=low, high=high, over_time=curve)
-    return (time.noting(f"for {show(size, SIZE)}") if size else time), rate
+    return (time.noting(Reason("transfer_size", t"for {show(size, SIZE)}")) if size else time), rate
 
 
 def _as_uncertain_as(time: Reading, rate: Reading) -> Reading:
     low = time.low * rate.value / rate.high
     high = time.high * rate.value / rate.low if rate.low > 0 else math.inf
-    return replace(time, low=low, high=high, doubt="the rate varied within the one repeat; set `repeats` to 3 or more")
+    return replace(
+        time,
+        low=low,
+        high=high,
+        doubt=Reason("rate_varied", t"the rate varied within the one repeat; set `repeats` to 3 or more"),
+    )
 
 
 def _rates(transfers: Sequence[Transfer], starts: Sequence[float], seconds: float) -> tuple[Curve, list[float]]:
@@ -141,5 +160,7 @@ def _rates(transfers: Sequence[Transfer], starts: Sequence[float], seconds: floa
     return curve, rates.reshape(BATCHES, -1).mean(axis=1).tolist()
 
 
-def data_label(faults: Sequence[str], cached: str, subject: str = "") -> Label:
-    return Label("corrupted", subject=subject, note=faults[0]) if faults else Label("kept", cached, subject)
+def data_label(faults: Sequence[str], cached: Reason | None, subject: str = "") -> Label:
+    if faults:
+        return Label("corrupted", subject=subject, note=Reason("data_differs", t"{faults[0]}"))
+    return Label("kept", cached, subject)

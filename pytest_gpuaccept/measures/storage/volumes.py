@@ -16,33 +16,34 @@ def devices_of(mount: Mount) -> Iterator[Device]:
         layer = [lower for device in layer for lower in device["under"]]
 
 
-def root_disk_note(mount: Mount) -> str:
-    """An unmounted /data is a folder on the root disk."""
-    on_root = mount["mount_point"] == "/" and mount["path"] != "/"
-    return f"{mount['path']} is a folder on the root filesystem, not a mount of its own" if on_root else ""
+def root_disk_note(mount: Mount) -> Reason | None:
+    """A note where the path lies on the root disk, as /data does when its volume is not mounted."""
+    if mount["mount_point"] != "/" or mount["path"] == "/":
+        return None
+    return Reason("on_root_disk", t"{mount['path']} is a folder on the root filesystem, not a mount of its own")
 
 
-def hidden_cache(mount: Mount, working_set: float, memory: float) -> str:
-    """Why direct or cold reads of this volume may still have come from the host's memory; empty if they cannot."""
+def hidden_cache(mount: Mount, working_set: float, memory: float) -> Reason | None:
+    """Why direct or cold reads of this volume may still have come from the host's memory; None if they cannot."""
     if working_set >= 2 * memory:
-        return ""
-    remedy = "a working set of twice the host's memory would settle it"
+        return None
+    remedy = Reason("larger_working_set", t"a working set of twice the host's memory would settle it")
     if mount["type"] == "zfs":
-        return f"ZFS may serve direct I/O from its own cache; {remedy}"
+        return Reason("zfs_cache", t"ZFS may serve direct I/O from its own cache; {remedy}")
     if mount["type"].startswith("fuse"):
-        return f"the program behind a FUSE mount may keep a cache on this host; {remedy}"
+        return Reason("fuse_cache", t"the program behind a FUSE mount may keep a cache on this host; {remedy}")
     if any(device.get("loop_direct") == "0" for device in devices_of(mount)):
-        return f"the volume is a loop device over a cached file; {remedy}"
-    return ""
+        return Reason("loop_cache", t"the volume is a loop device over a cached file; {remedy}")
+    return None
 
 
-def why_pooled(mount: Mount) -> str:
+def why_pooled(mount: Mount) -> Reason | None:
     if mount["network"] or mount["type"] in _POOLED_TYPES or not mount["devices"]:
-        return f"{mount['type']} reports the size of its pool, not of the tenant's share"
+        return Reason("pool_size", t"{mount['type']} reports the size of its pool, not of the tenant's share")
     if mount["mount_root"] != "/":
-        return "the path is one folder of a larger filesystem, which others may share"
+        return Reason("shared_filesystem", t"the path is one folder of a larger filesystem, which others may share")
     if mount["quota"]:
-        return "a quota may allow less than the filesystem's size"
+        return Reason("under_quota", t"a quota may allow less than the filesystem's size")
     if any(device.get("mapper_name", "").endswith(("-tpool", "-pool", "_tdata")) for device in devices_of(mount)):
-        return "the volume is thinly provisioned"
-    return ""
+        return Reason("thin_volume", t"the volume is thinly provisioned")
+    return None
