@@ -26,7 +26,8 @@ class Transfer:
 def parse_read(text: str) -> Transfer:
     """The figures of a read into the GPU. `GPUD` only echoes the request, so it does not prove the direct path."""
     if fault := re.search(r"^.*\b(error|failed)\b.*", text, re.IGNORECASE | re.MULTILINE):
-        raise Unmeasurable("gdsio_failed", t"gdsio says: {one_line(fault[0], 200)}")
+        said: str | Reason = one_line(fault[0], 200)
+        raise Unmeasurable("gdsio_failed", t"gdsio says: {said}")
     lines = list(_LINE.finditer(" ".join(text.split())))
     if len(lines) != 1 or (lines[0]["kind"], lines[0]["path"]) != ("READ", "GPUD"):
         said = one_line(text, 120) or Reason("gdsio_silent", t"nothing")

@@ -6,6 +6,7 @@ from typing import Annotated, Any
 from pydantic import Field, model_validator
 
 from ...errors import BadKey, Unmeasurable
+from ...evidence.record import reason_in
 from ...evidence.round import Round
 from ...language.fields import Count, Duration, Name, Size
 from ...language.metrics import Metric
@@ -147,7 +148,7 @@ class Checkpoint(Measure[CheckpointMethod]):
         return self.read_total(method, {"": evidence})
 
     def read_total(self, method: CheckpointMethod, evidence: Mapping[str, Round]) -> Findings:
-        saves = [Transfer.saved(each.facts) for each in evidence.values()]
+        saves = [Transfer.saved(each) for each in evidence.values()]
         findings: Findings = {}
         findings["save_time"], findings["write_bandwidth"] = time_and_rate(saves, method.repeats)
         try:
@@ -168,16 +169,15 @@ class Checkpoint(Measure[CheckpointMethod]):
 
 def _loaded(method: CheckpointMethod, evidence: Round) -> Transfer:
     if not method.load_from:
-        return Transfer.loaded(evidence.facts)
+        return Transfer.loaded(evidence)
     reader = evidence.record["args"]["reader"]
     try:
-        facts = evidence.beside("load").valid().facts
-        if "trouble" in facts:
-            why = facts.get("why", {"code": "load_trouble", "values": {}})  # format 1 has only the sentence
-            raise Unmeasurable.because(Reason.stored(why, facts["trouble"]))
+        loading = evidence.beside("load").valid()
+        if "trouble" in loading.facts:
+            raise Unmeasurable.because(reason_in(loading.facts, "trouble"))
     except Unmeasurable as error:
         raise Unmeasurable("loading_failed", t"loading on {reader}: {error.why}") from None
-    load = Transfer.loaded(facts)
+    load = Transfer.loaded(loading)
     return replace(load, note=joined(Reason("loaded_on", t"loaded on {reader}"), load.note))
 
 

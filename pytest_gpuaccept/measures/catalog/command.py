@@ -6,8 +6,9 @@ from typing import Annotated
 
 from pydantic import AfterValidator
 
-from ...agent.basics import NO_MATCH, STAGES, how_it_ended
+from ...agent.basics import NO_MATCH, STAGES
 from ...errors import BadKey, Unmeasurable
+from ...evidence.record import how_it_ended
 from ...evidence.round import Round
 from ...language.fields import Duration, Text
 from ...language.limits import Range, looks_numeric
@@ -140,9 +141,12 @@ def _output(method: CommandMethod, evidence: Round) -> str:
     if stdout.strip() and not complaint.strip() and not faults and (told or "|" not in method.run):
         return stdout
     status = faults[0] if faults else 1 if step["exit"] == NO_MATCH else step["exit"]
-    hint = "; only a plain grep may find nothing, as in `sudo cat FILE | grep -c TEXT`"
-    ending = one_line(how_it_ended("command", status, stdout, complaint), 400)
-    raise Unmeasurable(ending + hint * (status == 1 and "grep" in method.run and not complaint.strip()))
+    ending = how_it_ended("command", status, stdout, complaint)
+    if status == 1 and "grep" in method.run and not complaint.strip():
+        raise Unmeasurable(
+            "grep_not_plain", t"{ending}; only a plain grep may find nothing, as in `sudo cat FILE | grep -c TEXT`"
+        )
+    raise Unmeasurable.because(ending)
 
 
 def _values(method: CommandMethod, evidence: Round) -> list[str]:

@@ -116,8 +116,8 @@ def _biased(readings: dict[str, Reading], evidence: Mapping[str, Round]) -> Find
     labels = []
     for host, each in evidence.items():
         facts, args, record = each.facts, each.record["args"], each.facts["replay"]
-        cached = why_cached(facts, record["device_read_bytes"], args["plan"]["read"], args["slots"] * args["slot_size"])
-        held_back, note = why_held_back(record, facts["cpus"]), joined(_replayed(args), root_disk_note(facts["mount"]))
+        cached = why_cached(each, record["device_read_bytes"], args["plan"]["read"], args["slots"] * args["slot_size"])
+        held_back, note = why_held_back(record, facts["cpus"]), joined(_replayed(args), root_disk_note(each.mount))
         for name, reading in readings.items():
             too_high, too_low = (cached, held_back) if name == "read_bandwidth" else (held_back, cached)
             reading = reading.may_be_lower(too_high) if too_high else reading

@@ -102,7 +102,7 @@ class ModelLoad(Measure[LoadMethod]):
 
     def read_total(self, method: LoadMethod, evidence: Mapping[str, Round]) -> Findings:
         facts = [each.facts for each in evidence.values()]
-        time, rate = time_and_rate([Transfer.loaded(each) for each in facts], method.repeats)
+        time, rate = time_and_rate([Transfer.loaded(each) for each in evidence.values()], method.repeats)
         if not method.path:
             return {"load_time": time}
         if method.access == "read" and not method.start and not all(each["load"]["direct"] for each in facts):

@@ -118,15 +118,15 @@ class Recovery(EventMeasure[RecoveryMethod]):
                 ),
             }
         check = evidence.beside("check")
-        if check.record["status"] == "done":
+        if failure := check.failure:
+            findings |= dict.fromkeys(("data", *_STAGES), Unknown(failure))
+        else:
             data = _data(evidence.beside("planting").facts["files"], check.facts)
             stages = _stages(reachable, check.facts, data)
             if method.restore:
                 delay = check.record["started"] - arrival.triggered - arrival.last_absent
                 stages = {name: _sooner_by(delay, part, reachable) for name, part in stages.items()}
             findings |= {"data": data, **stages}
-        else:
-            findings |= dict.fromkeys(("data", *_STAGES), Unknown(check.record["error"]))
         if not arrival.timed:
             why = Reason(
                 "event_untimed", t"nobody saw when a manual event began; trigger it with `run` or `http` to time it"

@@ -166,7 +166,7 @@ class Soak(Measure[SoakMethod]):
         legs = legs_of(rounds[0])
         known = [leg for leg in legs if leg.state]
         if not known:
-            raise Unmeasurable(legs[-1].evidence.record.get("error", "the soak left no evidence"))
+            raise Unmeasurable.because(legs[-1].evidence.failure or Reason("soak_empty", t"the soak left no evidence"))
         tally, looks = Tally(self._terms(method, context), context, method.every), []
         start, reboots, all_seen = known[0].state["origin"], 0, True
         end = start + method.duration
@@ -181,7 +181,7 @@ class Soak(Measure[SoakMethod]):
         figures = _figures(method, tally, spans)
         restarts = Reading.exact(reboots) if all_seen else Reading.exact(reboots).may_be_higher(UNWATCHED)
         gpu_errors = new_errors(looks)
-        if len(known) < len(legs) or legs[-1].evidence.record["status"] != "done":
+        if len(known) < len(legs) or legs[-1].evidence.failure:
             figures, restarts = _with_lost_legs(figures, restarts)
         if isinstance(gpu_errors, Reading) and (len(legs) > 1 or restarts.doubt):
             gpu_errors = gpu_errors.may_be_higher(

@@ -5,6 +5,7 @@ from typing import Annotated, Any
 from pydantic import BeforeValidator, WithJsonSchema
 
 from ...errors import BadKey, Unmeasurable
+from ...evidence.record import Device, Mount
 from ...evidence.round import Round
 from ...language.limits import Range, parse_yes_no
 from ...language.metrics import Metric
@@ -13,7 +14,7 @@ from ...reasons import Reason
 from ...verdict.reading import Findings, Label, Part, Reading, Unknown
 from ..base import Context, Footprint, JobSpec, Measure
 from ..method import VOLUME_KEYS, Limits, VolumeMethod
-from ..storage.volumes import Device, Mount, devices_of, root_disk_note, why_pooled
+from ..storage.volumes import devices_of, root_disk_note, why_pooled
 
 _AS_MUCH_AS_PROMISED = -1
 _PROVE = Reason("prove_space", t"set `prove: yes` to write the space for real")
@@ -74,7 +75,7 @@ class Capacity(Measure[CapacityMethod]):
         return JobSpec("capacity", method.model_dump(), 600 * bool(method.prove) + 60 + method.prove / 5e6)
 
     def read_round(self, method: CapacityMethod, evidence: Round) -> Findings:
-        mount = evidence.facts["mount"]
+        mount = evidence.mount
         spaces = _spaces(mount, evidence.facts.get("proof"))
         note = root_disk_note(mount)
         spaces = {name: part.noting(note) if isinstance(part, Reading) else part for name, part in spaces.items()}
@@ -106,7 +107,7 @@ def _proven(mount: Mount, proof: dict[str, Any], pooled: bool) -> dict[str, Part
         raise Unmeasurable("space_not_written", t"the space was not written")
     written, held = proof["written"], proof["held"] if pooled else mount["used"]
     note = Reason("space_written", t"{show(written, SIZE)} was written and flushed")
-    why: Reason | None = None
+    why = None
     if not proof["full"]:
         ceiling, why = math.inf, Reason("proof_too_small", t"only that much was tried; raise `prove`")
     else:

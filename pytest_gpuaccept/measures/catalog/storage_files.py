@@ -65,7 +65,7 @@ class Files(Measure[FilesMethod]):
         findings: Findings = {}
         for phase in ("create", "stat", "read", "delete"):
             report = json.loads(evidence.output(phase))
-            rate = _rate(method, report["batches"]).noting(root_disk_note(evidence.facts["mount"]))
+            rate = _rate(method, report["batches"]).noting(root_disk_note(evidence.mount))
             if why := _why_cpu_bound(method, evidence, phase):
                 rate = rate.may_be_higher(why)
             why = _why_cached(method, evidence, phase, report)
@@ -87,22 +87,24 @@ def _why_cpu_bound(method: FilesMethod, evidence: Round, phase: str) -> Reason |
     step, cpus = evidence.steps[phase], evidence.facts["cpus"]
     if step["cpu_seconds"] < CPU_BOUND * step["seconds"] * min(method.jobs, cpus):
         return None
-    return "the host's CPUs set the pace" + ("; use more `jobs`" if method.jobs < cpus else None)
+    if method.jobs < cpus:
+        return Reason("files_few_jobs", t"the host's CPUs set the pace; use more `jobs`")
+    return Reason("files_cpu_bound", t"the host's CPUs set the pace")
 
 
 def _why_cached(method: FilesMethod, evidence: Round, phase: str, report: dict[str, Any]) -> Reason | None:
-    facts, size = evidence.facts, method.files * method.file_size
-    if phase == "stat" and not (report["forced"] and facts["mount"]["type"].startswith(_REVALIDATING)):
+    filesystem, size = evidence.mount["type"], method.files * method.file_size
+    if phase == "stat" and not (report["forced"] and filesystem.startswith(_REVALIDATING)):
         return Reason(
             "stat_cached",
-            t"{facts['mount']['type']} answers from the host's memory; put the limit on `read_rate` instead",
+            t"{filesystem} answers from the host's memory; put the limit on `read_rate` instead",
         )
     if phase == "read":
-        if not report["direct"] and not counts_requests(facts):
+        if not report["direct"] and not counts_requests(evidence):
             return Reason(
                 "files_not_direct", t"this filesystem refuses direct I/O, so a cache on the host may have answered"
             )
-        return why_cached(facts, evidence.steps[phase]["device_read_bytes"], size, size)
+        return why_cached(evidence, evidence.steps[phase]["device_read_bytes"], size, size)
     return None
 
 

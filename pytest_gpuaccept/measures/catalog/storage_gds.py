@@ -112,7 +112,7 @@ def _without_gds(evidence: Round) -> Findings:
             raise Unmeasurable(
                 "gds_no_udev", t"cuFile cannot look the volume up; in a container, mount /run/udev"
             ) from None
-        if not _cufile_refused(evidence, error.why):
+        if not _cufile_refused(error.why):
             raise
         note = Reason("gds_compatible_only", t"only the compatibility mode works ({error.why})")
         absent = Unknown(Reason("gds_absent", t"GPUDirect Storage does not work on this volume"))
@@ -120,13 +120,11 @@ def _without_gds(evidence: Round) -> Findings:
     raise Unmeasurable("gds_unclear", t"gdsio's direct read neither worked nor failed clearly")
 
 
-def _cufile_refused(evidence: Round, why: Reason) -> bool:
-    """Whether gdsio's last words on the direct read are a refusal by cuFile. A crash or a kill is not one."""
-    if status := evidence.steps["direct"]["exit"]:
-        said = (evidence.text("direct.stderr").strip() or evidence.text("direct.stdout").strip())[-300:]
-    else:
-        said = why.values.get("fault") or why.values.get("said")
-    return (status or 0) >= 0 and isinstance(said, str) and bool(_REFUSAL.search(said)) and "by signal" not in said
+def _cufile_refused(why: Reason) -> bool:
+    """Whether what gdsio itself said is a refusal by cuFile. A crash or a kill is not one."""
+    said = why.values.get("said")
+    crashed = why.has("program_killed")
+    return isinstance(said, str) and not crashed and "by signal" not in said and bool(_REFUSAL.search(said))
 
 
 def _bandwidth(method: GdsMethod, evidence: Round, doubt: Reason | None) -> Part:
@@ -136,10 +134,10 @@ def _bandwidth(method: GdsMethod, evidence: Round, doubt: Reason | None) -> Part
         return Unknown(
             Reason("gdsio_cut_short", t"gdsio was cut short after {read.seconds:g} s of {method.duration:g} s")
         )
-    rate = Reading.exact(read.rate, note=root_disk_note(facts["mount"]))
+    rate = Reading.exact(read.rate, note=root_disk_note(evidence.mount))
     if doubt:
         return rate.may_be_lower(doubt).may_be_higher(doubt)
-    cached = hidden_cache(facts["mount"], facts["working_set"], facts["memory"])
+    cached = hidden_cache(evidence.mount, facts["working_set"], facts["memory"])
     return rate.may_be_lower(cached) if cached else rate
 
 

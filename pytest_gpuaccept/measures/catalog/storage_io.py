@@ -187,19 +187,20 @@ class _Run:
             part = part.until(planned)
             series = series.then(part) if series else part
         assert series
-        timed, start = jobs[-1], evidence.steps["fio"]["started"] - facts["together"]
-        reached = sum(evidence.steps["fio"][f"device_{way}_bytes"] for way in ("read", "write"))
-        cached = why_cached(facts, reached, sum(job.moved for job in jobs), facts["working_set"])
+        timed, step = jobs[-1], evidence.steps["fio"]
+        start = step["started"] - facts["together"]
+        reached = step["device_read_bytes"] + step["device_write_bytes"]
+        cached = why_cached(evidence, reached, sum(job.moved for job in jobs), facts["working_set"])
         shallow = _why_shallow(method, timed, evidence)
         cpu_bound = _why_cpu_bound(method, timed, facts["cpus"])
         drained = facts["written"] and not method.states("rest")
-        return cls(timed, series, start, cached, shallow, cpu_bound, root_disk_note(facts["mount"]), drained)
+        return cls(timed, series, start, cached, shallow, cpu_bound, root_disk_note(evidence.mount), drained)
 
 
 def _why_shallow(method: IoMethod, job: FioJob, evidence: Round) -> Reason | None:
     # A few requests at the start and the end are always shallow.
     ramp = 2 * method.queue_depth * method.jobs * method.block_size / job.moved
-    mount = evidence.facts["mount"]
+    mount = evidence.mount
     # FUSE and ZFS may serve each request inside the call that submits it, which fio still counts as queued.
     serial = (mount["type"].startswith(("fuse", "zfs", "9p")) and job.submit_share > 0.8) and method.queue_depth > 1
     if serial or job.share_at_depth(method.queue_depth) < 0.9 - ramp:

@@ -10,7 +10,8 @@ from dataclasses import dataclass
 from typing import Any
 
 from ...errors import Unmeasurable
-from ...evidence.round import Round
+from ...evidence.record import as_failure
+from ...evidence.round import RECORD, Round
 from ...reasons import Reason
 from ...verdict.reading import Span
 
@@ -56,6 +57,7 @@ def legs_of(evidence: Round) -> list[Leg]:
 
 def rounds_of(stored: list[dict[str, str]], planned: int) -> list[Round]:
     """A clause's rounds from one entry, with any that did not run standing in as failed."""
-    absent = {"job.json": json.dumps({"status": "error", "error": "another run was loading the host"})}
+    why = Reason("soak_turn_taken", t"another run was loading the host")
+    absent = {RECORD: json.dumps({"status": "error", **as_failure(why)})}
     files = [*stored, *[absent] * (planned - len(stored))]
     return [Round.of({name: text.encode() for name, text in each.items()}) for each in files]

@@ -8,6 +8,7 @@ from typing import Any
 lazy import numpy as np
 
 from ...errors import Unmeasurable
+from ...evidence.round import Round
 from ...language.metrics import Metric
 from ...language.units import SIZE, TEXT, show
 from ...reasons import Reason
@@ -35,22 +36,22 @@ class Transfer:
     note: Reason | None
 
     @classmethod
-    def saved(cls, facts: Record) -> Transfer:
-        record = facts["save"]
+    def saved(cls, evidence: Round) -> Transfer:
+        record = evidence.facts["save"]
         # No cache may hold what has been flushed, and the tenant's own command may write through another process.
         reached = record["device_write_bytes"] if "threads" in record else record["bytes"]
-        return cls._of(facts, record, why_cached(facts, reached, record["bytes"], math.inf))
+        return cls._of(evidence, record, why_cached(evidence, reached, record["bytes"], math.inf))
 
     @classmethod
-    def loaded(cls, facts: Record) -> Transfer:
-        return cls._of(facts, facts["load"], _why_warm(facts, facts["load"]))
+    def loaded(cls, evidence: Round) -> Transfer:
+        return cls._of(evidence, evidence.facts["load"], _why_warm(evidence, evidence.facts["load"]))
 
     @classmethod
-    def _of(cls, facts: Record, record: Record, too_fast: Reason | None) -> Transfer:
+    def _of(cls, evidence: Round, record: Record, too_fast: Reason | None) -> Transfer:
         if not record["seconds"] > 0:
             raise Unmeasurable("transfer_no_time", t"the host's clock gave no time")
-        note = root_disk_note(facts["mount"]) if "mount" in facts else None
-        return cls(record, too_fast, why_held_back(record, facts["cpus"]), note)
+        note = root_disk_note(evidence.mount) if "mount" in evidence.facts else None
+        return cls(record, too_fast, why_held_back(record, evidence.facts["cpus"]), note)
 
     @property
     def seconds(self) -> float:
@@ -81,14 +82,14 @@ def why_held_back(record: Record, cpus: float) -> Reason | None:
     return Reason("transfer_small_blocks", t"the test itself set the pace; use larger blocks")
 
 
-def _why_warm(facts: Record, record: Record) -> Reason | None:
-    if "mount" not in facts:
+def _why_warm(evidence: Round, record: Record) -> Reason | None:
+    if "mount" not in evidence.facts:
         return Reason(
             "weights_not_named",
             t"the weights may have been in the host's memory; name them under `path`, so that they are made cold",
         )
     size, share, service = record["bytes"], record.get("cached_share", 0.0), "not_ready" in record
-    if share is None and (service or not counts_requests(facts)):
+    if share is None and (service or not counts_requests(evidence)):
         return Reason("eviction_unseen", t"this filesystem cannot show that the files had left the page cache")
     if share and share > MOST_CACHED:
         return Reason(
@@ -96,8 +97,8 @@ def _why_warm(facts: Record, record: Record) -> Reason | None:
             t"{share:.0%} of the data stayed in the page cache; stop the process that has those files mapped",
         )
     # A service may run anywhere on the host, so its reads are not counted.
-    if service or not counts_requests(facts) or record["device_read_bytes"] >= SMALLEST_DEVICE_SHARE * size:
-        return hidden_cache(facts["mount"], size, facts["memory"])
+    if service or not counts_requests(evidence) or record["device_read_bytes"] >= SMALLEST_DEVICE_SHARE * size:
+        return hidden_cache(evidence.mount, size, evidence.facts["memory"])
     share = record["device_read_bytes"] / size
     if "threads" in record:
         return Reason(
@@ -108,7 +109,7 @@ def _why_warm(facts: Record, record: Record) -> Reason | None:
 
 
 def time_and_rate(transfers: Sequence[Transfer], repeats: int) -> tuple[Reading, Reading]:
-    """Of one host, or of several that started together: all their bytes, from the first start to the last end."""
+    """The time from the first start to the last end of these transfers, and all their bytes over that time."""
     starts = [each.record["late"] if len(transfers) > 1 else 0.0 for each in transfers]
     size = sum(each.record["bytes"] for each in transfers)
     seconds = max(start + each.seconds for start, each in zip(starts, transfers, strict=True)) - min(starts)
@@ -149,7 +150,7 @@ def _as_uncertain_as(time: Reading, rate: Reading) -> Reading:
 
 
 def _rates(transfers: Sequence[Transfer], starts: Sequence[float], seconds: float) -> tuple[Curve, list[float]]:
-    """For a chart, and in batches."""
+    """The rate over time: as a curve for a chart, and as the means of equal batches."""
     times = np.linspace(0, seconds, CURVE_POINTS + 1)
     totals = np.zeros(len(times))
     for start, each in zip(starts, transfers, strict=True):

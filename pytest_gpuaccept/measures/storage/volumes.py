@@ -1,10 +1,10 @@
 """What the recorded mount behind a path says about a reading."""
 
 from collections.abc import Iterator
-from typing import Any
 
-Mount = dict[str, Any]
-Device = dict[str, Any]
+from ...evidence.record import Device, Mount
+from ...reasons import Reason
+
 _POOLED_TYPES = ("overlay", "zfs", "btrfs", "aufs")
 
 
