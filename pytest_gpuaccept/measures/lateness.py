@@ -15,6 +15,5 @@ def allowing_for_lateness(total: Reading, rounds: Iterable[Round], seconds: floa
     late = max(each.facts.get("started_late", 0.0) for each in rounds)
     if late <= max(HARMLESS_SECONDS, HARMLESS_SHARE * seconds):
         return total
-    return total.may_be_lower(
-        Reason("began_late", t"a host began {show(late, TIME)} after the others, as in a resumed run; run it again")
-    )
+    why = Reason("began_late", t"a host began {show(late, TIME)} after the others, as in a resumed run; run it again")
+    return total.may_be_lower(why)

@@ -51,7 +51,7 @@ def parse_report(stdout: str) -> list[FioJob]:
         raise Unmeasurable("fio_no_report", t"fio gave no report: {said}")
     said = one_line(stdout[: opening.start()])
     if version_parts(version := report.get("fio version", "")) < (3,):
-        raise Unmeasurable("fio_too_old", t"{version} is too old; fio 3 or later is needed")
+        raise Unmeasurable("fio_old_report", t"{version} is too old; fio 3 or later is needed")
     if "terminating on signal" in said:
         raise Unmeasurable("fio_terminated", t"fio was cut short: {said}")
     for job in report["jobs"]:

@@ -160,10 +160,8 @@ class Checkpoint(Measure[CheckpointMethod]):
             return findings
         labels = [data_label(load.record["faults"], load.too_fast, host) for host, load in loads.items()]
         if fault := next((label.note for label in labels if label.value != "kept"), None):
-            findings = dict.fromkeys(
-                findings,
-                Unknown(Reason("checkpoint_corrupted", t"the checkpoint did not come back as it was written: {fault}")),
-            )
+            why = Reason("checkpoint_corrupted", t"the checkpoint did not come back as it was written: {fault}")
+            findings = dict.fromkeys(findings, Unknown(why))
         return findings | {"data": [*labels]}
 
 

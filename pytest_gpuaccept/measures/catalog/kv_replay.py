@@ -125,9 +125,8 @@ def _biased(readings: dict[str, Reading], evidence: Mapping[str, Round]) -> Find
         labels.append(data_label(facts["faults"], cached, host))
     findings: Findings = dict(readings)
     if fault := next((label.note for label in labels if label.value != "kept"), None):
-        findings = dict.fromkeys(
-            findings, Unknown(Reason("kv_corrupted", t"the cache did not come back as it was written: {fault}"))
-        )
+        why = Reason("kv_corrupted", t"the cache did not come back as it was written: {fault}")
+        findings = dict.fromkeys(findings, Unknown(why))
     return findings | {"data": [*labels], "load": Label(args["plan"]["sha256"])}
 
 

@@ -111,9 +111,8 @@ class ModelLoad(Measure[LoadMethod]):
             )
             time, rate = time.noting(buffered), rate.noting(buffered)
         if method.start and any(map(_has_several_formats, evidence.values())):
-            rate = rate.may_be_lower(
-                Reason("several_formats", t"the service reads only one of the weights' formats; pick it with `files`")
-            )
+            why = Reason("several_formats", t"the service reads only one of the weights' formats; pick it with `files`")
+            rate = rate.may_be_lower(why)
         files = sum(each["files"] for each in facts)
         note = Reason("in_one_file", t"in 1 file") if files == 1 else Reason("in_files", t"in {files:,} files")
         size = Reading.exact(sum(each["size"] for each in facts), note=note)

@@ -19,6 +19,9 @@ KEEP_SECONDS = 120 * 86400  # a manual event may take its time
 LEAST_PATIENCE = 5.0
 SLOWEST = 2e6  # bytes a second
 _STAGES = ("mounted_time", "verified_time", "recovery_time")
+_NOT_REMOUNTED = Reason(
+    "not_remounted", t"the volume was not mounted again, so its data could not be looked at; `restore` can mount it"
+)
 
 
 class RecoveryMethod(VolumeMethod):
@@ -110,13 +113,8 @@ class Recovery(EventMeasure[RecoveryMethod]):
         reachable = _between(arrival.last_absent, first_seen, Reason("the_host", t"the host"))
         findings: dict[str, Part] = {"reachable_time": reachable}
         if not arrival.back:
-            findings |= dict.fromkeys(_STAGES, reachable)
-            return {
-                **findings,
-                "data": Unknown(
-                    Reason("host_not_back", t"the host did not come back, so its data could not be looked at")
-                ),
-            }
+            why = Reason("host_not_back", t"the host did not come back, so its data could not be looked at")
+            return {**findings, **dict.fromkeys(_STAGES, reachable), "data": Unknown(why)}
         check = evidence.beside("check")
         if failure := check.failure:
             findings |= dict.fromkeys(("data", *_STAGES), Unknown(failure))
@@ -192,12 +190,7 @@ def _data(planted: dict[str, str], facts: dict[str, Any]) -> Part:
     if "unreadable" in facts:
         return Unknown(Reason("data_unreadable", t"the data cannot be read back: {facts['unreadable']}"))
     if "files" not in facts:
-        return Unknown(
-            Reason(
-                "not_remounted",
-                t"the volume was not mounted again, so its data could not be looked at; `restore` can mount it",
-            )
-        )
+        return Unknown(_NOT_REMOUNTED)
     found = facts["files"]
     if found == planted:
         return Label("kept")

@@ -184,9 +184,8 @@ class Soak(Measure[SoakMethod]):
         if len(known) < len(legs) or legs[-1].evidence.failure:
             figures, restarts = _with_lost_legs(figures, restarts)
         if isinstance(gpu_errors, Reading) and (len(legs) > 1 or restarts.doubt):
-            gpu_errors = gpu_errors.may_be_higher(
-                Reason("soak_broken_off", t"the soak was broken off, and a restart clears the GPUs' counts")
-            )
+            why = Reason("soak_broken_off", t"the soak was broken off, and a restart clears the GPUs' counts")
+            gpu_errors = gpu_errors.may_be_higher(why)
         drawn = {name: replace(figure, spans=tuple(spans)) for name, figure in figures.items()}
         return {**drawn, "restarts": restarts, "gpu_errors": gpu_errors, "drift": tally.drifts()}
 

@@ -17,7 +17,11 @@ from ..method import VOLUME_KEYS, Limits, VolumeMethod
 from ..storage.volumes import devices_of, root_disk_note, why_pooled
 
 _AS_MUCH_AS_PROMISED = -1
+_LIMIT_USABLE = Reason("limit_usable", t"put the limit on `usable` instead, with `prove`")
 _PROVE = Reason("prove_space", t"set `prove: yes` to write the space for real")
+_RAID_UNSEEN = Reason(
+    "raid_unseen", t"RAID in a controller, a volume manager or a remote array cannot be seen; use `attestation`"
+)
 
 
 def _amount_or_yes(value: Any) -> Any:
@@ -93,11 +97,7 @@ def _spaces(mount: Mount, proof: dict[str, Any] | None) -> dict[str, Part]:
         spaces["usable"] = spaces["free"] = Unknown(Reason("no_size", t"this filesystem reports no size; {_PROVE}"))
     for name, part in spaces.items():
         if pool and isinstance(part, Reading):
-            remedy = (
-                _PROVE
-                if name in ("usable", "free")
-                else Reason("limit_usable", t"put the limit on `usable` instead, with `prove`")
-            )
+            remedy = _PROVE if name in ("usable", "free") else _LIMIT_USABLE
             spaces[name] = part.may_be_lower(Reason("pooled_space", t"{pool}; {remedy}"))
     return spaces | _proven(mount, proof, bool(pool)) if proof else spaces
 
@@ -113,17 +113,12 @@ def _proven(mount: Mount, proof: dict[str, Any], pooled: bool) -> dict[str, Part
     else:
         ceiling, note = written + proof["unsure"], Reason("space_ran_out", t"{note} before the space ran out")
         if (grown := proof["held_after" if pooled else "used_after"] - held) > proof["unsure"]:
-            ceiling, why = (
-                ceiling + grown,
-                Reason("others_grew", t"other files grew by {show(grown, SIZE)} meanwhile; repeat it when idle"),
-            )
+            ceiling += grown
+            why = Reason("others_grew", t"other files grew by {show(grown, SIZE)} meanwhile; repeat it when idle")
     usable = Reading(written + held, written + held, ceiling + held, why, note=note)
     if mount["type"] in ("overlay", "aufs"):
-        usable = replace(
-            usable,
-            low=written,
-            doubt=why or Reason("image_files", t"the files of the container's image may take none of it"),
-        )
+        image = Reason("image_files", t"the files of the container's image may take none of it")
+        usable = replace(usable, low=written, doubt=why or image)
     if pooled and not proof["held_is_whole"]:
         usable = usable.may_be_higher(
             Reason("quota_elsewhere", t"files elsewhere may count against the same quota; set `path` to its top folder")
@@ -134,11 +129,9 @@ def _proven(mount: Mount, proof: dict[str, Any], pooled: bool) -> dict[str, Part
 def _raw(mount: Mount) -> Part:
     disks = {disk["name"]: disk["size"] for device in mount["devices"] for disk in _disks(device)}
     if not disks or not all(disks.values()):
-        return Unknown(
-            Reason(
-                "no_disks", t"no disks can be seen behind this {mount['type']} filesystem; put the limit on `usable`"
-            )
-        )
+        kind = mount["type"]
+        why = Reason("no_disks", t"no disks can be seen behind this {kind} filesystem; put the limit on `usable`")
+        return Unknown(why)
     raw = Reading.exact(sum(disks.values()))
     if len(disks) == 1 and not next(iter(disks)).startswith(("nvme", "loop", "vd", "xvd")):
         return raw.noting(Reason("raid_hides_disks", t"a hardware RAID controller, if there is one, hides its disks"))
@@ -161,13 +154,7 @@ def _inodes(mount: Mount) -> Part:
 def _raid_level(mount: Mount) -> Part:
     arrays = [device for device in devices_of(mount) if "raid_level" in device]
     if not arrays:
-        return Label(
-            "none",
-            Reason(
-                "raid_unseen",
-                t"RAID in a controller, a volume manager or a remote array cannot be seen; use `attestation`",
-            ),
-        )
+        return Label("none", _RAID_UNSEEN)
     level = "+".join(dict.fromkeys(array["raid_level"] for array in arrays))
     degraded = any(array.get("raid_missing", "0") != "0" for array in arrays)
     return Label(f"{level} (degraded)" if degraded else level)

@@ -96,8 +96,7 @@ def _why_cached(method: FilesMethod, evidence: Round, phase: str, report: dict[s
     filesystem, size = evidence.mount["type"], method.files * method.file_size
     if phase == "stat" and not (report["forced"] and filesystem.startswith(_REVALIDATING)):
         return Reason(
-            "stat_cached",
-            t"{filesystem} answers from the host's memory; put the limit on `read_rate` instead",
+            "stat_cached", t"{filesystem} answers from the host's memory; put the limit on `read_rate` instead"
         )
     if phase == "read":
         if not report["direct"] and not counts_requests(evidence):

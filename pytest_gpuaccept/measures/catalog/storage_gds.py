@@ -131,9 +131,8 @@ def _bandwidth(method: GdsMethod, evidence: Round, doubt: Reason | None) -> Part
     read, facts = parse_read(evidence.output("gdsio")), evidence.facts
     # Its clock starts after it has set the GPU up, and its timer before.
     if read.seconds < 0.8 * method.duration - 1:
-        return Unknown(
-            Reason("gdsio_cut_short", t"gdsio was cut short after {read.seconds:g} s of {method.duration:g} s")
-        )
+        why = Reason("gdsio_cut_short", t"gdsio was cut short after {read.seconds:g} s of {method.duration:g} s")
+        return Unknown(why)
     rate = Reading.exact(read.rate, note=root_disk_note(evidence.mount))
     if doubt:
         return rate.may_be_lower(doubt).may_be_higher(doubt)

@@ -116,12 +116,8 @@ def time_and_rate(transfers: Sequence[Transfer], repeats: int) -> tuple[Reading,
     # Had a late host started on time, the whole might have been shorter by as much.
     time = Reading(seconds, max(each.shortest for each in transfers), seconds, one_sided=True)
     if "not_ready" not in transfers[0].record and time.low < 0.98 * seconds:
-        time = replace(
-            time,
-            doubt=Reason(
-                "transfer_own_time", t"some of the time was the test's own; more requests at once would hide it"
-            ),
-        )
+        why = Reason("transfer_own_time", t"some of the time was the test's own; more requests at once would hide it")
+        time = replace(time, doubt=why)
     curve = None
     if "progress" in transfers[0].record:
         curve, batches = _rates(transfers, starts, seconds)
@@ -141,12 +137,8 @@ def time_and_rate(transfers: Sequence[Transfer], repeats: int) -> tuple[Reading,
 def _as_uncertain_as(time: Reading, rate: Reading) -> Reading:
     low = time.low * rate.value / rate.high
     high = time.high * rate.value / rate.low if rate.low > 0 else math.inf
-    return replace(
-        time,
-        low=low,
-        high=high,
-        doubt=Reason("rate_varied", t"the rate varied within the one repeat; set `repeats` to 3 or more"),
-    )
+    why = Reason("rate_varied", t"the rate varied within the one repeat; set `repeats` to 3 or more")
+    return replace(time, low=low, high=high, doubt=why)
 
 
 def _rates(transfers: Sequence[Transfer], starts: Sequence[float], seconds: float) -> tuple[Curve, list[float]]:
