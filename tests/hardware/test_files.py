@@ -54,8 +54,8 @@ def read(seconds, kind="nfs4", direct=True, cpu_seconds=0.1, device_read_bytes=0
 def test_only_what_reached_the_storage_is_a_floor():
     steady = [1] * 10
     assert [rate.low for rate in read(steady).values()] == [100] * 4
-    assert "refuses direct I/O" in read(steady, direct=False)["read_rate"].doubt
-    assert "a cache answered" in read(steady, "xfs")["read_rate"].doubt
+    assert "refuses direct I/O" in str(read(steady, direct=False)["read_rate"].doubt)
+    assert "a cache answered" in str(read(steady, "xfs")["read_rate"].doubt)
     assert read(steady, "xfs", direct=False, device_read_bytes=4096_000)["read_rate"].low == 100
     assert read(steady, "lustre")["stat_rate"].low < 0
     assert read(steady, cpu_seconds=19)["create_rate"].high == float("inf")

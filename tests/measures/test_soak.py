@@ -143,7 +143,7 @@ def test_a_sitting_that_does_not_fetch_the_soak_leaves_it_for_the_next(lease, de
     assert ((run.folder / "running").exists(), list((lease.folder / "spool").glob("*/*@*"))) == (False, [])
 
 
-def test_a_stopped_soak_outlives_a_sitting_that_cannot_reach_its_host(lease):
+def test_a_stopped_soak_outlives_a_session_that_cannot_reach_its_host(lease):
     python, _ = restartable(lease)
     controller = lease.hosts("gpu-01", python=python).write(counting(lease, "n == 3 ? 10 : 100"), soak(STABLE)).start()
     wait_until(lambda: rounds(lease) >= 4)
