@@ -5,6 +5,7 @@ from collections import defaultdict
 from dataclasses import replace
 from typing import Any
 
+from ..reasons import Reason
 from .gpus import Gpu, given
 
 _BEFORE_MI300 = re.compile(r"\bMI(25|50|60|100|2\d\dX?)\b|Radeon")
@@ -42,7 +43,9 @@ def whole_gpus(entries: list[Gpu]) -> list[Gpu]:
     for entry in entries:
         whole = entry.partition == "" or not entry.address
         devices[entry.name if whole else str(entry.address)[:-1]].append(entry)
-    gpus = [replace(first, partition=first.partition or f"{len(rest) + 1} partitions") if rest else first
-            for first, *rest in devices.values()]  # fmt: skip
+    gpus = []
+    for partitions in devices.values():
+        first, parts = partitions[0], Reason("partition_count", t"{len(partitions)} partitions")
+        gpus.append(replace(first, partition=first.partition or parts) if len(partitions) > 1 else first)
     # An MI250 shows each of its two dies as a GPU.
     return [replace(gpu, card=gpu.name) if gpu.model and "MI250" not in gpu.model else gpu for gpu in gpus]

@@ -5,16 +5,17 @@ import re
 from typing import Any
 
 from ..errors import Unmeasurable
+from ..reasons import Reason
 from .amd_gpus import is_before_mi300, model_of, partition_of, virtualization_of, whole_gpus
 from .gpus import Gpu, first_json, given, number, pci_address, pcie_generation, sections, size, version, within
 
 Entry = dict[str, Any]
 # Not `ppt`: a healthy GPU under full load runs at its power limit.
 _SLOWDOWNS = {
-    "prochot": "processor overheating",
-    "socket_thermal": "socket heat",
-    "vr_thermal": "voltage regulator heat",
-    "hbm_thermal": "memory heat",
+    "prochot": Reason("processor_overheating", t"processor overheating"),
+    "socket_thermal": Reason("socket_heat", t"socket heat"),
+    "vr_thermal": Reason("regulator_heat", t"voltage regulator heat"),
+    "hbm_thermal": Reason("memory_heat", t"memory heat"),
 }
 
 
@@ -26,7 +27,7 @@ def parse_entries(text: str) -> dict[int, Entry]:
     listed = document.get("gpu_data", [document]) if isinstance(document, dict) else document
     entries = {entry["gpu"]: entry for entry in sections(listed) if type(entry.get("gpu")) is int}
     if not entries or len(entries) != len(listed):
-        raise Unmeasurable("amd-smi's report is not a list of GPUs")
+        raise Unmeasurable("amd_smi_no_list", t"amd-smi's report is not a list of GPUs")
     return entries
 
 
@@ -34,7 +35,7 @@ def parse_gpus(static: str, metric: str = "", listing: str = "", partition: str 
     """Only `static` must be readable; what the others would have given is then unknown."""
     entries = parse_entries(static)
     if not any(isinstance(entry.get("asic"), dict) for entry in entries.values()):
-        raise Unmeasurable("amd-smi's report does not describe the GPUs themselves")
+        raise Unmeasurable("amd_smi_no_gpus", t"amd-smi's report does not describe the GPUs themselves")
     for text in (metric, listing, partition):
         with contextlib.suppress(Unmeasurable):
             more = parse_entries(text)
@@ -80,12 +81,12 @@ def _lanes(value: Any) -> float | None:
     return lanes if (lanes := number(value)) and lanes <= 32 else None
 
 
-def _slowdowns(entry: Entry, model: str | None) -> tuple[str, ...] | None:
+def _slowdowns(entry: Entry, model: str | None) -> tuple[Reason, ...] | None:
     states = {cause: within(entry, "throttle", f"{key}_violation_status") for key, cause in _SLOWDOWNS.items()}
     active = tuple(cause for cause, state in states.items() if state == "ACTIVE")
     # THROTTLED alone does not tell heat from the power limit, and an MI300's driver may say UNTHROTTLED regardless.
     unthrottled = within(entry, "power", "throttle_status") == "UNTHROTTLED" and is_before_mi300(model)
-    answered = states["socket heat"] == "NOT ACTIVE" or unthrottled
+    answered = states[_SLOWDOWNS["socket_thermal"]] == "NOT ACTIVE" or unthrottled
     return active if active or answered else None
 
 

@@ -24,7 +24,7 @@ def parse_results(text: str) -> list[Result]:
     document = first_json(text, "dcgmi")
     report = within(document, "DCGM Diagnostic") or within(document, "DCGM GPU Diagnostic")
     if fault := within(report, "runtime_error") or within(document, "runtime_error"):
-        raise Unmeasurable(f"dcgmi could not run its diagnostic: {one_line(str(fault))}")
+        raise Unmeasurable("dcgmi_could_not_run", t"dcgmi could not run its diagnostic: {one_line(str(fault))}")
     results = []
     for category in sections(within(report, "test_categories")):
         for test in sections(category.get("tests")):
@@ -32,7 +32,7 @@ def parse_results(text: str) -> list[Result]:
             entries = (sections(test.get("results")) or [{}]) + sections([test.get("test_summary")])
             results += [_result(str(category.get("category")), str(test.get("name")), entry) for entry in entries]
     if not results:
-        raise Unmeasurable("dcgmi's report holds no tests")
+        raise Unmeasurable("dcgmi_no_tests", t"dcgmi's report holds no tests")
     return results
 
 

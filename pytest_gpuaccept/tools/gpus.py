@@ -7,8 +7,10 @@ from typing import Any
 
 from ..errors import Unmeasurable
 from ..language.text import one_line
+from ..reasons import Reason
 
 MIB = 1 << 20
+NOTHING = Reason("printed_nothing", t"nothing")
 _SIZES = {"B": 1, "MB": MIB, "MIB": MIB, "GB": 1 << 30}  # these tools' MB is binary
 _PCIE_GENERATIONS = {2.5: 1, 5.0: 2, 8.0: 3, 16.0: 4, 32.0: 5, 64.0: 6}
 _NO_ANSWER = re.compile(r"(0x)?0*|n/?a|unknown.*|.*(not supported|permissions|deprecated|error|is lost).*", re.I)
@@ -40,11 +42,11 @@ class Gpu:
     counts_all_errors: bool = True
     keeps_counts: bool = True  # its driver stays loaded between programs
     remapped_rows: float | None = None
-    repairs: tuple[str, ...] | None = None  # those that it says it needs
-    partition: str | None = None  # the mode; empty for a whole GPU
+    repairs: tuple[Reason, ...] | None = None  # those that it says it needs
+    partition: str | Reason | None = None  # the mode, or else the number of parts; empty for a whole GPU
     virtualization: str | None = None  # "slice", "function" (SR-IOV, perhaps of the whole GPU) or "none"
-    slowdowns: tuple[str, ...] | None = None  # for heat or a failing supply, now
-    slowdown_counters: dict[str, float] = field(default_factory=dict)
+    slowdowns: tuple[Reason, ...] | None = None  # for heat or a failing supply, now
+    slowdown_counters: dict[Reason, float] = field(default_factory=dict)
 
     @property
     def name(self) -> str:
@@ -95,8 +97,8 @@ def first_json(text: str, tool: str) -> Any:
     try:
         return json.JSONDecoder().raw_decode(text[start.start() :].lstrip() if start else "")[0]
     except ValueError, RecursionError:
-        said = "a damaged report" if start else one_line(text, 200) or "nothing"
-        raise Unmeasurable(f"{tool} printed no JSON that can be read, but {said}") from None
+        said = Reason("damaged_report", t"a damaged report") if start else one_line(text, 200) or NOTHING
+        raise Unmeasurable("tool_no_json", t"{tool} printed no JSON that can be read, but {said}") from None
 
 
 def within(document: Any, *keys: str) -> Any:

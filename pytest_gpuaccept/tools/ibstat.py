@@ -29,15 +29,15 @@ def parse_ports(text: str) -> list[RdmaPort]:
         head, *rest = re.split(r"^[ \t]*Port (\d{1,3}):", block, flags=re.MULTILINE)
         facts = _fields(head)
         if facts.get("Number of ports") != str(len(rest) // 2):
-            raise Unmeasurable("ibstat's output is cut short")
+            raise Unmeasurable("ibstat_cut_short", t"ibstat's output is cut short")
         for number, port in zip(rest[::2], map(_fields, rest[1::2]), strict=True):
             if not port.keys() >= {"State", "Physical state", "Rate", "Link layer"}:
-                raise Unmeasurable("ibstat's output lacks a port's state, rate or link layer")
+                raise Unmeasurable("ibstat_incomplete", t"ibstat's output lacks a port's state, rate or link layer")
             active = (port["State"], port["Physical state"]) == ("Active", "LinkUp")
             layer = "InfiniBand" if port["Link layer"] == "IB" else port["Link layer"]
             ports.append(RdmaPort(device, int(number), facts.get("CA type", ""), active, gigabits(port["Rate"]), layer))
     if len({(port.device, port.number) for port in ports}) < len(ports):
-        raise Unmeasurable("ibstat lists a port twice")
+        raise Unmeasurable("ibstat_port_twice", t"ibstat lists a port twice")
     return ports
 
 

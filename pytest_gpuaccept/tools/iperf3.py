@@ -10,6 +10,7 @@ from typing import Any
 
 from ..errors import Unmeasurable
 from ..language.text import one_line
+from ..reasons import Reason, joined
 
 FIRST_WITH_THREADS = (3, 16)
 _PREFIXES = {"": 1, "K": 1e3, "M": 1e6, "G": 1e9, "T": 1e12}
@@ -17,8 +18,10 @@ _SERVER_ROW = re.compile(
     r"\[ *\d+\] +([\d.]{1,12})-([\d.]{1,12}) +sec +[\d.]+ \w?Bytes +([\d.]{1,16}) ([KMGT]?)(bits|Bytes)/sec *$", re.M
 )
 _REMEDIES = {
-    "unable to connect": "is a firewall in the way? `port` chooses the ports, and the hosts file the `address`",
-    "busy": "an iperf3 server takes one test at a time",
+    "unable to connect": Reason(
+        "iperf3_firewall", t"is a firewall in the way? `port` chooses the ports, and the hosts file the `address`"
+    ),
+    "busy": Reason("iperf3_busy", t"an iperf3 server takes one test at a time"),
 }
 
 
@@ -52,22 +55,24 @@ def parse_report(text: str) -> Transfer:
         # Many versions end with status 0 after an error, and some with believable figures.
         if "error" in report:
             error = one_line(str(report["error"]))
-            remedy = next((f"; {remedy}" for sign, remedy in _REMEDIES.items() if sign in error), "")
-            raise Unmeasurable(f"iperf3: {error}{remedy}")
+            said = Reason("iperf3_error", t"iperf3: {error}")
+            remedy = next((remedy for sign, remedy in _REMEDIES.items() if sign in error), None)
+            raise Unmeasurable.because(joined(said, remedy) or said)
         return _transfer(report)
     except ValueError, LookupError, TypeError, AttributeError, ArithmeticError, RecursionError:
-        raise Unmeasurable(f"iperf3's report is missing or damaged: {one_line(text, 80)!r}") from None
+        printed = repr(one_line(text, 80))
+        raise Unmeasurable("iperf3_damaged", t"iperf3's report is missing or damaged: {printed}") from None
 
 
 def _transfer(report: dict[str, Any]) -> Transfer:
     test, end = report["start"]["test_start"], report["end"]
     if test["protocol"] != "TCP":
-        raise Unmeasurable("iperf3's report is of a UDP test, whose rate is the one that was asked for")
+        raise Unmeasurable("iperf3_udp", t"iperf3's report is of a UDP test, whose rate is the one that was asked for")
     if "sum_received_bidir_reverse" in end or test.get("bidir"):
-        raise Unmeasurable("iperf3's report is of both directions at once")
+        raise Unmeasurable("iperf3_both_ways", t"iperf3's report is of both directions at once")
     received, seconds = _amount(end["sum_received"]["bytes"]), _amount(end["sum_received"]["end"])
     if seconds < _amount(test["duration"]) - 0.25 or not seconds:
-        raise Unmeasurable(f"iperf3 was cut short after {seconds:.1f} s of {test['duration']} s")
+        raise Unmeasurable("iperf3_cut_short", t"iperf3 was cut short after {seconds:.1f} s of {test['duration']} s")
     server = report.get("server_output_json", {})
     if test["reverse"] or server:
         sums = [interval["sum"] for interval in (report if test["reverse"] else server)["intervals"]]
@@ -112,5 +117,5 @@ def _checked(log: list[tuple[float, float]], received: float, seconds: float) ->
     ordered = all(earlier <= later for earlier, later in pairwise(ends))
     whole = abs(sum(amount for _, amount in log) - received) <= 0.02 * received and abs(ends[-1] - seconds) < 1.1
     if log and not (ordered and whole):
-        raise Unmeasurable("iperf3's log does not add up to its total")
+        raise Unmeasurable("iperf3_bad_log", t"iperf3's log does not add up to its total")
     return log

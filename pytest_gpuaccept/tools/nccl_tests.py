@@ -4,7 +4,9 @@ import re
 from dataclasses import dataclass
 
 from ..errors import Unmeasurable
+from ..reasons import Reason
 
+_WRONG = Reason("nccl_wrong_results", t"the collective gave wrong results")
 _PREFIX = re.compile(r"^(\[\d+,\d+\]<stdout>:| *\d+: )")  # of mpirun --tag-output and srun --label
 _RANK = re.compile(r"# +Rank +(\d{1,6}) (?:Group +(\d+) )?Pid +\d+ on +(\S+)")
 _NUMBER = re.compile(r"\d{1,15}(\.\d{1,15})?(e[-+]\d\d)?", re.ASCII)
@@ -42,13 +44,17 @@ def parse_table(text: str) -> Table:
         elif headings and len(cells) > 2 and all(cell.isascii() and cell.isdigit() for cell in cells[:2]):
             rows.append(_row(headings, cells))
     if len(footers) > 1 or [number for number, _ in ranks] != list(range(len(ranks))):
-        raise Unmeasurable("each process ran a test of its own; build the tests with MPI=1, for this launcher's MPI")
+        raise Unmeasurable(
+            "nccl_no_mpi", t"each process ran a test of its own; build the tests with MPI=1, for this launcher's MPI"
+        )
     if len(groups) > 1:
-        raise Unmeasurable("the ranks were split into groups; unset NCCL_TESTS_SPLIT and NCCL_TESTS_SPLIT_MASK")
+        raise Unmeasurable(
+            "nccl_split", t"the ranks were split into groups; unset NCCL_TESTS_SPLIT and NCCL_TESTS_SPLIT_MASK"
+        )
     if not (rows and footers):
-        raise Unmeasurable("the collective test did not finish its table")
+        raise Unmeasurable("nccl_unfinished", t"the collective test did not finish its table")
     if footers[0] != ["0", "OK"]:
-        raise Unmeasurable("the collective gave wrong results")
+        raise Unmeasurable.because(_WRONG)
     return Table([host for _, host in ranks], rows)
 
 
@@ -60,8 +66,8 @@ def _row(headings: list[str], cells: list[str]) -> Row:
     checks = [cell for heading, cell in columns if heading in ("#wrong", "error")]
     readable = rates and checks and all(map(_NUMBER.fullmatch, (cells[0], rates[0])))
     if len(cells) < len(headings) or not readable:
-        raise Unmeasurable("a row of the collective test's table is damaged")
+        raise Unmeasurable("nccl_damaged_row", t"a row of the collective test's table is damaged")
     # The older `error` is a rounding difference, which the footer judges.
     if any(cell not in ("0", "N/A") for heading, cell in columns if heading == "#wrong"):
-        raise Unmeasurable("the collective gave wrong results")
+        raise Unmeasurable.because(_WRONG)
     return Row(int(cells[0]), float(rates[0]) * 1e9, bool(_NUMBER.fullmatch(checks[0])))

@@ -14,26 +14,25 @@ _NUMBER = re.compile(r"\d{1,15}(\.\d{1,15})?", re.ASCII)
 def parse_bandwidths(text: str) -> list[tuple[int, float]]:
     """Each row's message size and mean bytes a second. The peak is 0 in a timed run."""
     if "Bidirectional" in text:
-        raise Unmeasurable("perftest's figure is the sum of both directions")
+        raise Unmeasurable("perftest_both_ways", t"perftest's figure is the sum of both directions")
     rates = [
         (int(row["#bytes"]), row[f"BW average[{unit}]"] * factor)
         for row in _rows(text)
         for unit, factor in _UNITS.items()
         if f"BW average[{unit}]" in row
     ]
-    return _some(rates, "bandwidth")
+    if not rates:
+        raise Unmeasurable("perftest_no_bandwidth", t"perftest printed no bandwidth")
+    return rates
 
 
 def parse_latencies(text: str) -> list[tuple[int, float]]:
     """Each row's message size and median seconds, which for a write is half a round trip."""
     column = "t_typical[usec]"
-    return _some([(int(row["#bytes"]), row[column] / 1e6) for row in _rows(text) if column in row], "latency")
-
-
-def _some(rows: list[tuple[int, float]], what: str) -> list[tuple[int, float]]:
-    if not rows:
-        raise Unmeasurable(f"perftest printed no {what}")
-    return rows
+    times = [(int(row["#bytes"]), row[column] / 1e6) for row in _rows(text) if column in row]
+    if not times:
+        raise Unmeasurable("perftest_no_latency", t"perftest printed no latency")
+    return times
 
 
 def _rows(text: str) -> Iterator[dict[str, float]]:

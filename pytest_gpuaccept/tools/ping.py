@@ -16,5 +16,5 @@ def parse_times(text: str) -> list[float | None]:
     times = [seconds if seconds <= PROBE_PATIENCE else None for seconds in answered]
     summary = _SUMMARY.search(text)
     if not summary or not len(times) == int(summary[2]) <= int(summary[1]):
-        raise Unmeasurable("ping's output is cut short, or of an unknown kind")
+        raise Unmeasurable("ping_cut_short", t"ping's output is cut short, or of an unknown kind")
     return times + [None] * (int(summary[1]) - len(times))

@@ -15,7 +15,7 @@ Section = dict[str, Any]
 def _sections(text: str) -> dict[str, Section]:
     document = first_json(text, "rocm-smi")
     if not isinstance(document, dict) or not all(isinstance(section, dict) for section in document.values()):
-        raise Unmeasurable("rocm-smi's report is not a table of cards")
+        raise Unmeasurable("rocm_smi_no_table", t"rocm-smi's report is not a table of cards")
     return {name: {key.lower(): value for key, value in section.items()} for name, section in document.items()}
 
 
@@ -26,7 +26,7 @@ def parse_gpus(text: str, partition: str = "") -> list[Gpu]:
     driver = version(report.get("system", {}).get("driver version"))
     cards = [name for name in report if re.fullmatch(r"card\d{1,4}", name, re.ASCII)]
     if not cards:
-        raise Unmeasurable("rocm-smi lists no cards")
+        raise Unmeasurable("rocm_smi_no_cards", t"rocm-smi lists no cards")
     return whole_gpus([_gpu(int(name[4:]), modes.get(name, {}) | report[name], driver) for name in cards])
 
 
@@ -56,9 +56,12 @@ def parse_topology(text: str) -> dict[int, dict[int, float | None]]:
     system = _sections(text).get("system", {})
     for key, kind in system.items():
         if pair := re.search(r"link type between drm devices (\d{1,4}) and (\d{1,4})$", key, re.ASCII):
+            first, second = pair.groups()
             if kind not in ("XGMI", "PCIE"):
-                raise Unmeasurable(f"rocm-smi does not know the link between GPUs {pair[1]} and {pair[2]}")
+                raise Unmeasurable(
+                    "rocm_smi_unknown_link", t"rocm-smi does not know the link between GPUs {first} and {second}"
+                )
             weight = number(system.get(key.replace("link type", "weight")))
-            for one, other in (pair.groups(), pair.groups()[::-1]):
+            for one, other in ((first, second), (second, first)):
                 peers[int(one)] |= {int(other): weight} if kind == "XGMI" else {}
     return dict(peers)

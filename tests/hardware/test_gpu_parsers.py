@@ -158,7 +158,7 @@ def test_amd_zero_errors_need_ecc():
 def test_ascend_with_two_chips_and_processes():
     first, second = npu_smi.parse_gpus(fake_gpus.ASCEND)
     assert (first.card, first.free_memory, first.repairs) == ("3", (65536 - 53202) * MIB, ())
-    assert (second.card, second.memory, second.repairs) == ("3", 65536 * MIB, ("its health is Alarm",))
+    assert (second.card, second.memory, *map(str, second.repairs)) == ("3", 65536 * MIB, "its health is Alarm")
 
 
 AMD = amd_report(*(amd_static(f"0000:0{n}:00.0") | amd_metric() for n in (1, 2)))
@@ -206,7 +206,7 @@ def test_text_in_a_numeric_field_is_never_a_number(nothing):
 def test_an_older_drivers_call_for_a_reset_is_a_repair():
     status = "<gpu_reset_status><reset_required>Yes</reset_required></gpu_reset_status></gpu>"
     (gpu,) = nvidia_smi.parse_gpus(fake_gpus.nvidia_xml({}).replace("</gpu>", status))
-    assert gpu.repairs == ("the driver asks for a reset",)
+    assert list(map(str, gpu.repairs)) == ["the driver asks for a reset"]
 
 
 @pytest.mark.parametrize(("model", "slowdowns"), [("AMD Instinct MI210", ()), ("AMD Instinct MI300X", None)])

@@ -6,12 +6,14 @@ from ...language.fields import YesNo
 from ...language.metrics import Metric
 from ...language.text import counted
 from ...language.units import BANDWIDTH, COUNT, POWER, SIZE, TEXT, VERSION, YES_NO
+from ...reasons import Reason
 from ...tools.gpus import Gpu
 from ...verdict.reading import Findings, Label, Part, Reading, Unknown
 from ..base import Context, Footprint, JobSpec, Measure
 from ..gpu.links import link_findings
 from ..gpu.survey import GpuMethod, Survey, amount, identity_of
 from ..method import Limits
+from ..wording import with_commas
 
 LINK_METRICS = ("nvlinks", "nvlink_bandwidth", "linked_peers")
 BRAND_WORDS = ("NVIDIA", "AMD", "Huawei", "Tesla", "GeForce", "Instinct", "Ascend")
@@ -74,8 +76,9 @@ class Gpus(Measure[InventoryMethod]):
         survey = Survey.of(evidence)
         findings: Findings = {name: survey.each(what, read) for name, (what, read) in _PER_GPU.items()}
         findings |= _counts(survey)
-        for name, what in (("driver", "driver's version"), ("cuda_version", "CUDA version")):
-            findings[name] = _label(getattr(survey.gpus[0], name)) or Unknown(f"{survey.tool} does not give a {what}")
+        for name, what in _VERSIONS.items():
+            absent = Unknown(Reason("gpu_no_version", t"{survey.tool} does not give a {what}"))
+            findings[name] = _label(getattr(survey.gpus[0], name)) or absent
         if method.links:
             findings |= link_findings(survey, evidence)
         return findings
@@ -91,13 +94,18 @@ def _label(text: str | None) -> Label | None:
 def _counts(survey: Survey) -> Findings:
     count, cards = Reading.exact(len(survey.gpus)), {gpu.card for gpu in survey.gpus}
     if slices := sum(gpu.virtualization == "slice" for gpu in survey.gpus):
-        count = count.may_be_lower(f"{counted(slices, 'vGPU')} may share a GPU with others; ask for whole GPUs")
+        count = count.may_be_lower(
+            Reason("vgpu_shared", t"{counted(slices, 'vGPU')} may share a GPU with others; ask for whole GPUs")
+        )
     if any(gpu.partition and gpu.address is None for gpu in survey.gpus):
-        count = count.may_be_lower("partitions of one GPU may be listed apart")
+        count = count.may_be_lower(Reason("partitions_apart", t"partitions of one GPU may be listed apart"))
     if None in cards:
-        return {"count": count, "cards": Unknown(f"{survey.tool} does not show which GPUs share a board")}
+        return {
+            "count": count,
+            "cards": Unknown(Reason("boards_unknown", t"{survey.tool} does not show which GPUs share a board")),
+        }
     if len(cards) < len(survey.gpus):
-        count = count.noting(f"they are chips on {counted(len(cards), 'card')}")
+        count = count.noting(Reason("chips_on_cards", t"they are chips on {counted(len(cards), 'card')}"))
     boards = Reading.exact(len(cards))
     return {"count": count, "cards": boards.may_be_lower(count.doubt) if count.doubt else boards}
 
@@ -105,7 +113,9 @@ def _counts(survey: Survey) -> Findings:
 def _memory(gpu: Gpu) -> Part | None:
     memory = amount(gpu.memory)
     if memory and gpu.partition and gpu.partition != "MIG":
-        return memory.may_be_higher("the GPU is partitioned, and this may be one partition's share")
+        return memory.may_be_higher(
+            Reason("partition_memory", t"the GPU is partitioned, and this may be one partition's share")
+        )
     return memory
 
 
@@ -113,7 +123,9 @@ def _free_memory(gpu: Gpu) -> Part | None:
     if gpu.free_memory is None or gpu.memory is None:
         return None
     # In a container, the tools cannot tell whose programs hold it.
-    why = "the tenant's own programs may hold the rest; if none is running, it is the provider's"
+    why = Reason(
+        "gpu_memory_held", t"the tenant's own programs may hold the rest; if none is running, it is the provider's"
+    )
     return Reading(gpu.free_memory, gpu.free_memory, max(gpu.memory, gpu.free_memory), why)
 
 
@@ -121,51 +133,64 @@ def _pcie_width(gpu: Gpu) -> Part | None:
     if gpu.pcie_width is None or gpu.awake:
         return amount(gpu.pcie_width)
     widest = max(gpu.widest_pcie or _WIDEST_PCIE, gpu.pcie_width)
-    why = "an idle GPU may narrow its link; put the limit on `pcie_width` of `gpu.compute`"
+    why = Reason("idle_link", t"an idle GPU may narrow its link; put the limit on `pcie_width` of `gpu.compute`")
     return Reading(gpu.pcie_width, gpu.pcie_width, widest, why)
 
 
 def _errors(gpu: Gpu, count: float | None) -> Reading | Unknown | None:
     if gpu.ecc is False:
-        return Unknown("ECC is off, so errors are not counted")
+        return Unknown(Reason("ecc_off", t"ECC is off, so errors are not counted"))
     errors = amount(count)
-    return errors.may_be_higher("some of its counters are hidden") if errors and not gpu.counts_all_errors else errors
+    why = Reason("counters_hidden", t"some of its counters are hidden")
+    return errors.may_be_higher(why) if errors and not gpu.counts_all_errors else errors
 
 
 def _uncorrected_errors(gpu: Gpu) -> Part | None:
     errors = _errors(gpu, gpu.uncorrected_errors)
     if isinstance(errors, Reading) and not gpu.keeps_counts and (gpu.lifetime_errors or 0) > errors.high:
-        why = "it has had errors, and without persistence mode this count restarts with each program; turn that on"
+        why = Reason(
+            "no_persistence",
+            t"it has had errors, and without persistence mode this count restarts with each program; turn that on",
+        )
         return Reading(errors.value, errors.value, gpu.lifetime_errors or 0, why)
     return errors
 
 
 def _virtualized(gpu: Gpu) -> Part | None:
     if gpu.virtualization == "function":
-        return Label("yes", "an SR-IOV function may be the whole GPU; put the limit on `memory` instead")
+        return Label(
+            "yes", Reason("sriov_gpu", t"an SR-IOV function may be the whole GPU; put the limit on `memory` instead")
+        )
     return Label.yes_no(gpu.virtualization == "slice") if gpu.virtualization else None
 
 
-def _found(causes: tuple[str, ...] | str | None) -> Label | None:
-    """Yes, and why, if there are any."""
-    if causes is None:
-        return None
-    return Label.yes_no(bool(causes), note=causes if isinstance(causes, str) else ", ".join(causes))
+def _needs_repair(gpu: Gpu) -> Label | None:
+    return None if gpu.repairs is None else Label.yes_no(bool(gpu.repairs), note=with_commas(gpu.repairs))
 
 
-_PER_GPU: dict[str, tuple[str, Callable[[Gpu], Part | None]]] = {
-    "model": ("model", lambda gpu: _label(gpu.model)),
-    "memory": ("memory", _memory),
-    "free_memory": ("free memory", _free_memory),
-    "power_limit": ("power limit", lambda gpu: amount(gpu.power_limit)),
-    "pcie_width": ("PCIe width", _pcie_width),
-    "ecc": ("ECC mode", lambda gpu: None if gpu.ecc is None else Label.yes_no(gpu.ecc)),
-    "uncorrected_errors": ("error counts", _uncorrected_errors),
-    "lifetime_errors": ("lifetime error counts", lambda gpu: _errors(gpu, gpu.lifetime_errors)),
-    "remapped_rows": ("remapped rows", lambda gpu: amount(gpu.remapped_rows)),
-    "needs_repair": ("state of repair", lambda gpu: _found(gpu.repairs)),
-    "partitioned": ("partition mode", lambda gpu: _found(gpu.partition)),
-    "virtualized": ("virtualization mode", _virtualized),
+def _partitioned(gpu: Gpu) -> Label | None:
+    if gpu.partition:
+        return Label.yes_no(True, note=Reason("partition_mode", t"{gpu.partition}"))
+    return None if gpu.partition is None else Label.yes_no(False)
+
+
+_VERSIONS = {"driver": Reason("gpu_driver", t"driver's version"), "cuda_version": Reason("gpu_cuda", t"CUDA version")}
+_PER_GPU: dict[str, tuple[Reason, Callable[[Gpu], Part | None]]] = {
+    "model": (Reason("gpu_model", t"model"), lambda gpu: _label(gpu.model)),
+    "memory": (Reason("gpu_memory", t"memory"), _memory),
+    "free_memory": (Reason("gpu_free_memory", t"free memory"), _free_memory),
+    "power_limit": (Reason("gpu_power_limit", t"power limit"), lambda gpu: amount(gpu.power_limit)),
+    "pcie_width": (Reason("gpu_pcie_width", t"PCIe width"), _pcie_width),
+    "ecc": (Reason("gpu_ecc", t"ECC mode"), lambda gpu: None if gpu.ecc is None else Label.yes_no(gpu.ecc)),
+    "uncorrected_errors": (Reason("gpu_uncorrected_errors", t"error counts"), _uncorrected_errors),
+    "lifetime_errors": (
+        Reason("gpu_lifetime", t"lifetime error counts"),
+        lambda gpu: _errors(gpu, gpu.lifetime_errors),
+    ),
+    "remapped_rows": (Reason("gpu_remapped_rows", t"remapped rows"), lambda gpu: amount(gpu.remapped_rows)),
+    "needs_repair": (Reason("gpu_needs_repair", t"state of repair"), _needs_repair),
+    "partitioned": (Reason("gpu_partitioned", t"partition mode"), _partitioned),
+    "virtualized": (Reason("gpu_virtualized", t"virtualization mode"), _virtualized),
 }
 
 

@@ -10,6 +10,7 @@ from ...evidence.round import Round
 from ...language.fields import AnyCase, Count, Duration, Size, Text
 from ...language.metrics import Metric
 from ...language.units import BANDWIDTH, COUNT, FLOPS, TEXT, YES_NO
+from ...reasons import Reason
 from ...tools.gpus import Gpu
 from ...verdict.reading import Finding, Findings, Label, Part, Unknown
 from ..base import Context, Footprint, JobSpec, Measure
@@ -18,6 +19,7 @@ from ..gpu.loads import Load
 from ..gpu.survey import GpuMethod, Index, Survey, amount, identity_of
 from ..method import Limits, TimedMethod
 from ..roles import Role
+from ..wording import with_commas
 
 GIB = 1 << 30
 LARGEST_CACHE = 256 << 20  # an MI300's
@@ -128,7 +130,10 @@ class Compute(Measure[ComputeMethod]):
             for metric, more in _rates(method, Load.of(evidence, index, survey)).items():
                 parts[metric] += more
         if seen < len(survey.gpus):
-            why = f"PyTorch sees {seen} of the {len(survey.gpus)} GPUs; is CUDA_VISIBLE_DEVICES or the like set?"
+            why = Reason(
+                "torch_sees_fewer",
+                t"PyTorch sees {seen} of the {len(survey.gpus)} GPUs; is CUDA_VISIBLE_DEVICES or the like set?",
+            )
             # An idle GPU's link and clocks say nothing, so these metrics have no part for any.
             unloaded: Findings = dict.fromkeys(_LOAD_FOR, Unknown(why))
             return unloaded | findings | {metric: [*found, Unknown(why)] for metric, found in parts.items()}
@@ -145,7 +150,7 @@ def _rates(method: ComputeMethod, load: Load) -> dict[str, list[Part]]:
     if "memory" in method.loads:
         rate = load.rates("memory", method.copy_windows, "rate")["rate"]
         cached = method.copy_size < 2 * LARGEST_CACHE
-        why = "a buffer under 512 MiB may stay in the GPU's cache; raise `copy_size`"
+        why = Reason("small_buffer", t"a buffer under 512 MiB may stay in the GPU's cache; raise `copy_size`")
         rates["memory_bandwidth"] = [rate.may_be_lower(why) if cached else rate]
     if "host_copy" in method.loads:
         rates["host_copy_bandwidth"] = load.host_copy(method.copy_windows)
@@ -153,22 +158,26 @@ def _rates(method: ComputeMethod, load: Load) -> dict[str, list[Part]]:
 
 
 def _under_load(method: ComputeMethod, evidence: Round, before: Survey) -> Findings:
-    def judged(phase: str, what: str, read: Callable[[list[Gpu]], Part | None]) -> Finding:
+    def judged(phase: str, what: Reason, read: Callable[[list[Gpu]], Part | None]) -> Finding:
         """`read` is given all the looks at one GPU."""
         try:
             looks = [Survey.of(evidence, f"{phase}-{number}.").gpus for number in range(len(method.looks[phase]))]
-        except Unmeasurable as why:
-            return Unknown(f"under load, {why}")
+        except Unmeasurable as error:
+            return Unknown(Reason("under_load", t"under load, {error.why}"))
         if any([gpu.address for gpu in look] != [gpu.address for gpu in before.gpus] for look in looks):
-            return Unknown(f"under load, {before.tool} no longer listed the same GPUs")
+            return Unknown(Reason("gpus_changed", t"under load, {before.tool} no longer listed the same GPUs"))
         return before.each(what, lambda gpu: read([look[before.gpus.index(gpu)] for look in looks]))
 
     findings: Findings = {}
     if "host_copy" in method.loads:
-        findings["pcie_generation"] = judged("to_gpu", "PCIe generation", lambda at: amount(at[0].pcie_generation))
-        findings["pcie_width"] = judged("to_gpu", "PCIe width", lambda at: amount(at[0].pcie_width))
+        findings["pcie_generation"] = judged(
+            "to_gpu", Reason("gpu_pcie_generation", t"PCIe generation"), lambda at: amount(at[0].pcie_generation)
+        )
+        findings["pcie_width"] = judged(
+            "to_gpu", Reason("gpu_pcie_width", t"PCIe width"), lambda at: amount(at[0].pcie_width)
+        )
     if "matrix" in method.loads:
-        findings["throttled"] = judged("matrix", "reasons for slowing down", _throttled)
+        findings["throttled"] = judged("matrix", Reason("gpu_slowdowns", t"reasons for slowing down"), _throttled)
     return findings
 
 
@@ -177,10 +186,10 @@ def _throttled(looks: list[Gpu]) -> Label | None:
     causes = [cause for look in looks for cause in look.slowdowns or ()]
     causes += [cause for cause in first if last.get(cause, 0) > first[cause]]
     if causes:
-        return Label.yes_no(True, note=", ".join(dict.fromkeys(causes)))
+        return Label.yes_no(True, note=with_commas(dict.fromkeys(causes)))
     if any(look.slowdowns is None for look in looks):
         return None
-    return Label.yes_no(False, note="" if first else f"it was looked at {len(looks)} times")
+    return Label.yes_no(False, note=None if first else Reason("times_looked", t"it was looked at {len(looks)} times"))
 
 
 MEASURE = Compute()

@@ -5,13 +5,16 @@ from typing import Any, ClassVar
 from ...evidence.round import Round
 from ...language.metrics import Metric
 from ...language.units import COUNT, SIZE, TEXT, VERSION, show
+from ...reasons import Reason
 from ...verdict.reading import Findings, Label, Part, Reading, Unknown
 from ..base import Context, JobSpec, Measure
 from ..method import Method
 
 ARCHITECTURES = ("x86_64", "aarch64", "ppc64le", "s390x", "riscv64", "loongarch64")
 KERNEL_SHARE = 0.04  # the most that firmware and the kernel are taken to keep, where the installed size is not shown
-HIDDEN = "the limits of this container cannot be seen; ask the provider to mount /sys/fs/cgroup in it"
+HIDDEN = Reason(
+    "cgroups_hidden", t"the limits of this container cannot be seen; ask the provider to mount /sys/fs/cgroup in it"
+)
 
 
 class Host(Measure[Method]):
@@ -38,8 +41,7 @@ class Host(Measure[Method]):
 
     def read_round(self, method: Method, evidence: Round) -> Findings:
         facts = evidence.facts
-        names = {name: Label(text) if text else Unknown(f"the host does not show its {name}")
-                 for name, text in _names(facts).items()}  # fmt: skip
+        names = {name: _label(name, text) for name, text in _names(facts).items()}
         memory = _memory(facts)
         return {"cpus": _cpus(facts), "memory": memory, "shared_memory": _shared_memory(facts, memory), **names}
 
@@ -52,25 +54,35 @@ def _names(facts: dict[str, Any]) -> dict[str, str]:
     return {"architecture": facts["architecture"], "kernel": facts["kernel"], "os": facts["os"], "cpu_model": model}
 
 
+def _label(name: str, text: str) -> Part:
+    return Label(text) if text else Unknown(Reason("host_not_shown", t"the host does not show its {name}"))
+
+
 def _cpus(facts: dict[str, Any]) -> Reading:
     allowed, quota, whole = facts["allowed_cpus"], facts["cgroups"]["cpu"] or math.inf, facts["machine_cpus"] or 0
     cpus = Reading.exact(min(allowed, quota))
-    if cpus.value < whole:
-        cpus = cpus.noting(f"the machine has {whole}, and a {'CPU quota' if quota < allowed else 'cpuset'} allows less")
+    if cpus.value < whole and quota < allowed:
+        cpus = cpus.noting(Reason("cpu_quota", t"the machine has {whole}, and a CPU quota allows less"))
+    elif cpus.value < whole:
+        cpus = cpus.noting(Reason("cpuset", t"the machine has {whole}, and a cpuset allows less"))
     return cpus.may_be_lower(HIDDEN) if "cpu" in facts["cgroups"]["hidden"] else cpus
 
 
 def _memory(facts: dict[str, Any]) -> Part:
     whole, limit = facts["machine_memory"], facts["cgroups"]["memory"] or math.inf
     if not whole:
-        return Unknown("the host does not show /proc/meminfo")
+        return Unknown(Reason("no_meminfo", t"the host does not show /proc/meminfo"))
     if limit <= whole:
-        memory = Reading.exact(limit, note=f"the machine has {show(whole, SIZE)}, and a control group allows less")
+        note = Reason("memory_cgroup", t"the machine has {show(whole, SIZE)}, and a control group allows less")
+        memory = Reading.exact(limit, note=note)
     else:
         # A server sold with 512 GiB shows about 503, which is no breach. Far more is installed around a container.
         installed = facts["installed_memory"]
         nominal = installed if whole <= installed <= 1.25 * whole else whole / (1 - KERNEL_SHARE)
-        why = "the kernel keeps a few percent of the installed memory; write the limit like 'at least 96% of 512 GiB'"
+        why = Reason(
+            "kernel_memory",
+            t"the kernel keeps a few percent of the installed memory; write the limit like 'at least 96% of 512 GiB'",
+        )
         memory = Reading(whole, whole, min(nominal, limit), why)
     return memory.may_be_lower(HIDDEN) if "memory" in facts["cgroups"]["hidden"] else memory
 
@@ -78,11 +90,11 @@ def _memory(facts: dict[str, Any]) -> Part:
 def _shared_memory(facts: dict[str, Any], memory: Part) -> Part:
     size = facts["shared_memory"]
     if size is None:
-        return Unknown("the host has no /dev/shm")
+        return Unknown(Reason("no_shm", t"the host has no /dev/shm"))
     if not isinstance(memory, Reading):
         return memory
     if not size or size > memory.value:  # a tmpfs without a limit has the size 0
-        return memory.noting("/dev/shm can hold no more than the tenant's memory")
+        return memory.noting(Reason("shm_capped", t"/dev/shm can hold no more than the tenant's memory"))
     return Reading.exact(size).may_be_lower(HIDDEN) if memory.low == -math.inf else Reading.exact(size)
 
 

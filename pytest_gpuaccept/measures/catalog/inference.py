@@ -4,6 +4,8 @@ from collections.abc import Mapping, Sequence
 
 from ...errors import BadKey, Unmeasurable
 from ...evidence.round import Round
+from ...language.text import one_line
+from ...reasons import Reason
 from ...verdict.reading import Findings
 from ..base import Context, Footprint, JobSpec, Measure
 from ..inference.method import InferenceMethod
@@ -17,6 +19,7 @@ lazy from ..inference.workload import packed, repeated_share, workload_of
 PROMPT_TOKENS_A_SECOND = 10_000
 SECONDS_A_TOKEN = 0.03
 LONGEST_JOB = 30 * 86400
+EMPTIES_CACHE = Reason("empties_server_cache", t"it empties the server's cache, for its other users too")
 
 
 class Inference(Measure[InferenceMethod]):
@@ -46,15 +49,15 @@ class Inference(Measure[InferenceMethod]):
             _expected_seconds(method, context),
             loads=("gpu",),
             shared=not method.on_loopback,
-            disruption="it empties the server's cache, for its other users too" if resets else "",
+            disruption=EMPTIES_CACHE if resets else None,
         )
 
     def job(self, method: InferenceMethod, context: Context) -> JobSpec:
         try:
             trace = workload_of(method, context.folder)
             inputs = {**packed(trace, method.speed), "key": _api_key(method).encode()}
-        except BadKey as changed:  # a key that is not set, or a trace that has changed since it was checked
-            raise Unmeasurable(str(changed)) from None
+        except BadKey as mistake:  # a key that is not set, or a trace that has changed since it was checked
+            raise Unmeasurable("inference_bad_input", t"{one_line(str(mistake), 1000)}") from None
         workload = trace.summary()
         args = method.model_dump() | {
             "primed_share": method.primed_share,

@@ -10,6 +10,7 @@ from ...language.fields import AnyCase, Count, Duration, Size, Texts
 from ...language.metrics import Metric
 from ...language.text import as_key, counted, quoted
 from ...language.units import BANDWIDTH, SIZE, show
+from ...reasons import Reason
 from ...tools.nccl_tests import parse_table
 from ...verdict.reading import Findings
 from ..base import Collector, Context, Footprint, JobSpec, Measure, PlannedRound
@@ -86,7 +87,7 @@ class NetworkCollective(Measure[CollectiveMethod]):
     def read_total(self, method: CollectiveMethod, evidence: Mapping[str, Round]) -> Findings:
         leader = next((each for each in evidence.values() if "run-0" in each.steps), None)
         if leader is None:
-            raise Unmeasurable("the collective was not launched")
+            raise Unmeasurable("collective_not_launched", t"the collective was not launched")
         members = (each.beside("member") for each in evidence.values())
         return allowing_for_others(_read(method, leader, len(evidence)), self.metrics, members)
 
@@ -106,7 +107,8 @@ def _across_hosts(collector: Collector, planned: PlannedRound) -> None:
 
     def launch(leader: str) -> None:
         if len(counts := {each.facts["gpus"] for each in ready.values()}) > 1:
-            raise Unmeasurable(f"the hosts have from {min(counts)} to {max(counts)} GPUs; state `gpus`")
+            fewest, most = min(counts), max(counts)
+            raise Unmeasurable("collective_uneven", t"the hosts have from {fewest} to {most} GPUs; state `gpus`")
         names = {host: ready[host].record["host"]["hostname"] for host in hosts}
         members = [{"address": collector.address(host)[0], "hostname": name} for host, name in names.items()]
         collector.run(leader, _job(method, role="leader", members=members), planned.name, answer=lambda _: None)
@@ -121,23 +123,31 @@ def _across_hosts(collector: Collector, planned: PlannedRound) -> None:
 def _read(method: CollectiveMethod, evidence: Round, hosts: int) -> Findings:
     ranks = evidence.facts["gpus"] * hosts
     figures = [_bus_bandwidth(method, evidence.output(f"run-{batch}"), ranks, hosts) for batch in range(BATCHES)]
-    note = f"{counted(ranks, 'GPU')} on {counted(hosts, 'host')}, at {show(method.message_size, SIZE, trim=True)}"
+    layout, size = _layout(ranks, hosts), show(method.message_size, SIZE, trim=True)
+    note = Reason("collective_size", t"{layout}, at {size}")
     reading = mean_of_printed(figures, PRINTED_RATE).noting(note)
     if hosts > 1 and evidence.facts["rdma"] and "Using network Socket" in evidence.text("run-0.stderr"):
-        reading = reading.may_be_higher("NCCL fell back to TCP although the host has RDMA ports; check its set-up")
+        why = Reason("nccl_over_tcp", t"NCCL fell back to TCP although the host has RDMA ports; check its set-up")
+        reading = reading.may_be_higher(why)
     return {"bus_bandwidth": reading}
+
+
+def _layout(gpus: int, hosts: int) -> Reason:
+    return Reason("collective_layout", t"{counted(gpus, 'GPU')} on {counted(hosts, 'host')}")
 
 
 def _bus_bandwidth(method: CollectiveMethod, output: str, ranks: int, hosts: int) -> float:
     table, size = parse_table(output), method.message_size
     if (len(table.hosts), len(set(table.hosts))) != (ranks, hosts):
-        found = f"{counted(len(table.hosts), 'GPU')} on {counted(len(set(table.hosts)), 'host')}"
-        raise Unmeasurable(f"the collective ran with {found}, not {ranks} on {hosts}")
+        found = _layout(len(table.hosts), len(set(table.hosts)))
+        raise Unmeasurable("collective_other_layout", t"the collective ran with {found}, not {ranks} on {hosts}")
     row = next((row for row in reversed(table.rows) if max(size - ALIGNMENT * ranks, 0) < row.size <= size), None)
     if row is None:
-        raise Unmeasurable(f"the collective did not run at {show(size, SIZE)}; the GPUs may lack the free memory")
+        raise Unmeasurable(
+            "collective_no_size", t"the collective did not run at {show(size, SIZE)}; the GPUs may lack the free memory"
+        )
     if not row.checked:
-        raise Unmeasurable("the collective's results were not checked")
+        raise Unmeasurable("collective_unchecked", t"the collective's results were not checked")
     return row.bus_bandwidth
 
 

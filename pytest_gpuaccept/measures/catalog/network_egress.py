@@ -11,6 +11,7 @@ from ...evidence.round import Round
 from ...language.fields import AnyCase, Count, Text
 from ...language.text import plain
 from ...language.units import BANDWIDTH, SIZE, show
+from ...reasons import Reason
 from ...verdict.reading import Findings
 from ..base import Collector, Context, Footprint, JobSpec, Measure, PlannedRound
 from ..method import Limits, TimedMethod
@@ -98,39 +99,49 @@ def _series(test: Round) -> Series:
 def _findings(method: EgressMethod, series: Series, tests: list[Round]) -> Findings:
     rates = rate_readings(series, method, "bandwidth")
     traffic = show(sum(test.facts["traffic"] for test in tests), SIZE)
-    note = f"{'sent to' if method.direction == 'send' else 'received from'} {urlsplit(method.url).hostname}"
+    server = urlsplit(method.url).hostname
+    if method.direction == "send":
+        note = Reason("egress_sent", t"sent to {server}; {traffic} of traffic")
+    else:
+        note = Reason("egress_received", t"received from {server}; {traffic} of traffic")
     for test in tests:
-        weak, private = _why_weak(method, test), _why_not_public(method, test)
+        held, private = _why_held_back(method, test), _why_not_public(method, test)
         for name, reading in rates.items():
-            reading = reading.may_be_higher(weak) if weak else reading
-            rates[name] = (reading.may_be_lower(private) if private else reading).noting(
-                f"{note}; {traffic} of traffic"
-            )
+            reading = reading.may_be_higher(held) if held else reading
+            rates[name] = (reading.may_be_lower(private) if private else reading).noting(note)
     return dict(rates)
 
 
-def _why_weak(method: EgressMethod, test: Round) -> str:
+def _why_held_back(method: EgressMethod, test: Round) -> Reason | None:
     facts = test.facts
     if facts["held"] > NOTICEABLE * method.duration or facts["small_buffers"]:
         share = show(test.record["args"]["allowance"], SIZE)
-        return f"its share of `traffic_cap` ({share}) held the test back; raise that, or shorten `duration`"
+        return Reason(
+            "traffic_cap_held",
+            t"its share of `traffic_cap` ({share}) held the test back; raise that, or shorten `duration`",
+        )
     if facts["cpu"] > CPU_BOUND * method.duration:
-        return "the client itself ran out of CPU"
+        return Reason("egress_cpu", t"the client itself ran out of CPU")
     if facts["idle"] > MOSTLY_WAITING * method.duration and facts["requests"] > 3 * method.streams:
-        return "much of the time went to waiting between requests; name a larger file, or a nearer server"
-    return ""
+        return Reason(
+            "egress_waiting",
+            t"much of the time went to waiting between requests; name a larger file, or a nearer server",
+        )
+    return None
 
 
-def _why_not_public(method: EgressMethod, test: Round) -> str:
+def _why_not_public(method: EgressMethod, test: Round) -> Reason | None:
     route, name = test.facts["route"], urlsplit(method.url).hostname or ""
     if route["local"]:
-        return f"{name} is this host itself, so the traffic never met the network"
+        return Reason("egress_local", t"{name} is this host itself, so the traffic never met the network")
     with contextlib.suppress(ValueError):
         ipaddress.ip_address(name)
-        return ""  # the parties agreed on this very address
+        return None  # the parties agreed on this very address
     if ipaddress.ip_address(route["address"]).is_global:
-        return ""
-    return f"{name} is the private address {route['address']} here, so this is not public bandwidth"
+        return None
+    return Reason(
+        "egress_private", t"{name} is the private address {route['address']} here, so this is not public bandwidth"
+    )
 
 
 MEASURE = NetworkEgress()

@@ -9,6 +9,7 @@ from ...evidence.round import Round
 from ...language.fields import Count, Duration
 from ...language.metrics import Metric
 from ...language.units import COUNT, SHARE, TIME
+from ...reasons import Reason
 from ...tools.ping import parse_times
 from ...verdict.intervals import percentile_of, share_of
 from ...verdict.reading import Findings, Reading, Unknown
@@ -68,19 +69,20 @@ class NetworkLatency(BetweenHosts[LatencyMethod]):
         protocol, hops = test.facts["protocol"], test.facts["hops"]
         times = parse_times(test.text("ping.stdout")) if protocol == "ICMP" else test.json("times.json")
         if len(times) != method.probes:
-            raise Unmeasurable(f"only {len(times):,} of {method.probes:,} probes were sent")
+            raise Unmeasurable("probes_unsent", t"only {len(times):,} of {method.probes:,} probes were sent")
         if times[-1] is None and server_was_lost(test):
-            raise Unmeasurable("our echo on the peer ended during the test")
+            raise Unmeasurable("echo_ended", t"our echo on the peer ended during the test")
         ordered = sorted(math.inf if seconds is None else seconds for seconds in times)
         findings: Findings = {
-            "loss": share_of(times.count(None), len(times), "probes"),
-            "hops": Reading.exact(hops) if hops else Unknown("no TTL up to 30 reached the peer"),
+            "loss": share_of(times.count(None), len(times), Reason("probes", t"probes")),
+            "hops": Reading.exact(hops) if hops else Unknown(Reason("no_hops", t"no TTL up to 30 reached the peer")),
         }
         rounding = 0.005 if protocol == "ICMP" else 0  # ping prints three figures
+        note = Reason("over_protocol", t"over {protocol}")
         for name, share in PERCENTILES.items():
             reading = percentile_of(ordered, share)
             low = reading.low if math.isinf(reading.low) else max(reading.low * (1 - rounding) - OWN_TIME, 0)
-            findings[name] = replace(reading, low=low, high=reading.high * (1 + rounding), note=f"over {protocol}")
+            findings[name] = replace(reading, low=low, high=reading.high * (1 + rounding), note=note)
         return findings
 
 

@@ -12,13 +12,18 @@ from ...language.limits import Choice, Range
 from ...language.metrics import Metric
 from ...language.text import listed, quoted
 from ...language.units import COUNT, PORT_RATE, TEXT, show
+from ...reasons import Reason
 from ...verdict.reading import Findings, Label, Part, Reading, Unknown
 from ..base import Context, JobSpec, Measure
 from ..method import Limits, Method
 from ..network.ports import Port, ports_in
 from ..roles import Role
+from ..wording import with_commas
 
 LAYERS = ("Ethernet", "InfiniBand", "RoCE")
+_DOWN = Reason("port_down", t"the port is down")
+_NONE = Reason("no_ports", t"none")
+_UNRATED = Reason("port_unrated", t"unrated")
 Layer = Annotated[Literal["ethernet", "infiniband", "roce"], AnyCase]
 Layers = Annotated[
     list[Layer],
@@ -74,7 +79,8 @@ class NetworkPort(Measure[PortMethod]):
         ports = _in_question(method, ports_in(evidence))
         best_first = sorted(ports, key=lambda port: (not port.active, not _fits(method, port), -(port.speed or 0)))
         judged = best_first[: method.ports or (None if method.interface else 1)]
-        note = "" if method.ports or method.interface or len(ports) == 1 else f"the best of {len(ports)} ports"
+        chosen = not (method.ports or method.interface or len(ports) == 1)
+        note = Reason("best_port", t"the best of {len(ports)} ports") if chosen else None
         return {
             "speed": [_speed(port, note) for port in judged],
             "active_ports": _active(method, ports),
@@ -89,12 +95,12 @@ def _in_question(method: PortMethod, ports: list[Port]) -> list[Port]:
 
     for pattern in method.interface:
         if not any(named(port, pattern) for port in ports):
-            seen = listed((port.names[0] for port in ports), 16) or "none"
-            raise Unmeasurable(f"no port here is named {quoted(pattern)}; this host shows {seen}")
+            seen = listed((port.names[0] for port in ports), 16) or _NONE
+            raise Unmeasurable("no_such_port", t"no port here is named {quoted(pattern)}; this host shows {seen}")
     if method.interface:
         return [port for port in ports if any(named(port, pattern) for pattern in method.interface)]
     if not ports:
-        raise Unmeasurable("this host shows no network ports")
+        raise Unmeasurable("host_no_ports", t"this host shows no network ports")
     return [port for port in ports if not (port.virtual or port.stacked)] or ports
 
 
@@ -102,45 +108,53 @@ def _fits(method: PortMethod, port: Port) -> bool:
     return not method.link_layer or any(map(port.is_of, method.link_layer))
 
 
-def _claim(port: Port) -> str:
-    return f"{port.names[0]} is a virtual port, whose claims prove nothing; guarantee a measured bandwidth instead"
+def _claim(port: Port) -> Reason:
+    name = port.names[0]
+    return Reason(
+        "virtual_port", t"{name} is a virtual port, whose claims prove nothing; guarantee a measured bandwidth instead"
+    )
 
 
-def _speed(port: Port, note: str) -> Part:
+def _speed(port: Port, note: Reason | None) -> Part:
     name = port.names[0]
     if not port.active:
-        return Reading.exact(0, name, "the port is down")
+        return Reading.exact(0, name, _DOWN)
     if port.speed is None:
-        return Unknown(_claim(port) if port.virtual else "the port does not report its speed", name)
+        silent = Reason("port_no_speed", t"the port does not report its speed")
+        return Unknown(_claim(port) if port.virtual else silent, name)
     reading = Reading.exact(port.speed, name, note)
     if port.virtual:
-        return reading.may_be_higher(_claim(port)).may_be_lower("")
-    return reading.noting("it is an SR-IOV function, so the port may be shared" if port.function else "")
+        return reading.may_be_higher(_claim(port)).may_be_lower(None)
+    shared = Reason("sriov_port", t"it is an SR-IOV function, so the port may be shared")
+    return reading.noting(shared if port.function else None)
 
 
 def _active(method: PortMethod, ports: list[Port]) -> Reading:
     up = [port for port in ports if port.active]
     fitting = [port for port in up if _fits(method, port)]
     count = sum((port.speed or 0) >= (method.rate or 0) for port in fitting)
-    kinds = Counter(f"{show(p.speed, PORT_RATE, trim=True) if p.speed else 'unrated'} {p.link_layer}" for p in up)
-    found = [f"{number} x {kind}" for kind, number in kinds.most_common()]
-    down = listed(port.names[0] for port in ports if not port.active)
-    reading = Reading.exact(count, note=f"up: {', '.join(found) or 'none'}" + (f"; down: {down}" if down else ""))
+    kinds = Counter((show(p.speed, PORT_RATE, trim=True) if p.speed else _UNRATED, p.link_layer) for p in up)
+    each = (Reason("port_kind", t"{number} x {rate} {layer}") for (rate, layer), number in kinds.most_common())
+    found = with_commas(each) or _NONE
+    reading = Reading.exact(count, note=Reason("ports_up", t"up: {found}"))
+    if down := listed(port.names[0] for port in ports if not port.active):
+        reading = reading.noting(Reason("ports_down", t"down: {down}"))
     if virtual := next((port for port in up if port.virtual), None):
-        return reading.may_be_higher(_claim(virtual)).may_be_lower("")
-    unrated = next((port for port in fitting if method.rate and port.speed is None), None)
-    return reading.may_be_higher(f"{unrated.names[0]} does not report its speed") if unrated else reading
+        return reading.may_be_higher(_claim(virtual)).may_be_lower(None)
+    if unrated := next((port.names[0] for port in fitting if method.rate and port.speed is None), None):
+        return reading.may_be_higher(Reason("named_port_no_speed", t"{unrated} does not report its speed"))
+    return reading
 
 
-def _link_layer(method: PortMethod, port: Port, note: str) -> Part:
+def _link_layer(method: PortMethod, port: Port, note: Reason | None) -> Part:
     layer = "RoCE" if "roce" in method.link_layer and port.is_of("roce") else port.link_layer
-    doubt = _claim(port) if port.virtual else "" if port.active else "the port is down"
+    doubt = _claim(port) if port.virtual else None if port.active else _DOWN
     return Label(layer, doubt, port.names[0], note)
 
 
-def _mtu(port: Port, note: str) -> Part:
+def _mtu(port: Port, note: Reason | None) -> Part:
     if port.mtu is None:
-        return Unknown("the port has no IP interface to take an MTU from", port.names[0])
+        return Unknown(Reason("port_no_mtu", t"the port has no IP interface to take an MTU from"), port.names[0])
     return Reading.exact(port.mtu, port.names[0], note)
 
 

@@ -9,6 +9,7 @@ from ...language.fields import Count, Duration, Size, Text
 from ...language.metrics import Metric
 from ...language.text import quoted
 from ...language.units import BANDWIDTH, TIME
+from ...reasons import Reason
 from ...tools.perftest import parse_bandwidths, parse_latencies
 from ...verdict.reading import Findings, Reading, Unknown
 from ..base import Context, Footprint
@@ -84,17 +85,18 @@ class NetworkRdma(BetweenHosts[RdmaMethod]):
         return bandwidth.value if isinstance(bandwidth, Reading) else 0.0
 
     def read_test(self, method: RdmaMethod, test: Round) -> Findings:
-        device, findings = test.facts["device"], Findings()
+        on_device, findings = Reason("on_device", t"on {test.facts['device']}"), Findings()
         try:
-            bandwidth = mean_of_printed(_bandwidths(method, test), PRINTED_RATE).noting(f"on {device}")
+            bandwidth = mean_of_printed(_bandwidths(method, test), PRINTED_RATE).noting(on_device)
             findings["bandwidth"] = _allowing_for_gpu(method, bandwidth).noting(_share_of_port(test, bandwidth.value))
         except Unmeasurable as error:
-            findings["bandwidth"] = Unknown(str(error))
+            findings["bandwidth"] = Unknown(error.why)
         try:
             latencies = _figures(test, "latency", parse_latencies, LATENCY_MESSAGE)
-            findings["latency"] = mean_of_printed(latencies, PRINTED_TIME).noting(f"on {device}")
+            findings["latency"] = mean_of_printed(latencies, PRINTED_TIME).noting(on_device)
         except Unmeasurable as error:
-            findings["latency"] = Unknown(str(error) if "latency-0" in test.steps else "an end lacks ib_write_lat")
+            missing = Reason("no_ib_write_lat", t"an end lacks ib_write_lat")
+            findings["latency"] = Unknown(error.why if "latency-0" in test.steps else missing)
         return _allowing_for_distance(findings, [test])
 
     def read_total(self, method: RdmaMethod, evidence: Mapping[str, Round]) -> Findings:
@@ -108,36 +110,40 @@ class NetworkRdma(BetweenHosts[RdmaMethod]):
 def _allowing_for_distance(findings: Findings, tests: Iterable[Round]) -> Findings:
     if all(test.facts["near"] and test.record["args"]["server"]["near"] for test in tests):
         return findings
-    why = "perftest could not be kept on the CPUs nearest to the port; allow the tenant those at both ends"
+    why = Reason(
+        "perftest_far_cpus",
+        t"perftest could not be kept on the CPUs nearest to the port; allow the tenant those at both ends",
+    )
     return each_reading(findings, lambda name, it: (it.may_be_lower if name == "latency" else it.may_be_higher)(why))
 
 
 def _allowing_for_gpu(method: RdmaMethod, bandwidth: Reading) -> Reading:
     if method.gpu is None or method.device:
         return bandwidth
-    return bandwidth.may_be_higher("the port may be far from that GPU; state the `device` that is beside it")
+    why = Reason("port_far_from_gpu", t"the port may be far from that GPU; state the `device` that is beside it")
+    return bandwidth.may_be_higher(why)
 
 
 def _bandwidths(method: RdmaMethod, test: Round) -> list[float]:
     return _figures(test, "bandwidth", parse_bandwidths, method.message_size)
 
 
-def _figures(test: Round, name: str, parse: Callable[[str], Sequence[tuple[int, float]]], size: int) -> list[float]:
+def _figures(test: Round, metric: str, parse: Callable[[str], Sequence[tuple[int, float]]], size: int) -> list[float]:
     figures = []
     for batch in range(BATCHES):
-        rows = [figure for bytes_, figure in parse(test.output(f"{name}-{batch}")) if bytes_ == size]
+        rows = [figure for bytes_, figure in parse(test.output(f"{metric}-{batch}")) if bytes_ == size]
         # perftest prints zeros when nothing was completed, as where a fabric drops RoCE.
         if not rows or not rows[-1]:
-            raise Unmeasurable(f"perftest gave no {name} for messages of {size:,} bytes")
+            raise Unmeasurable("perftest_no_figure", t"perftest gave no {metric} for messages of {size:,} bytes")
         figures.append(rows[-1])
     return figures
 
 
-def _share_of_port(test: Round, rate: float) -> str:
+def _share_of_port(test: Round, rate: float) -> Reason | None:
     for port in map(of_rdma, test.facts["rdma"]):
         if test.facts["device"] in (f"{port.device}:{port.number}", port.number == 1 and port.device):
             return Port((port.device,), port.link_layer, True, port.rate, None).share_taken(rate)
-    return ""
+    return None
 
 
 MEASURE = NetworkRdma()

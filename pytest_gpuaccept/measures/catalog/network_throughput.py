@@ -12,6 +12,7 @@ from ...language.fields import AnyCase, Count
 from ...language.limits import Range
 from ...language.metrics import Metric
 from ...language.units import BANDWIDTH, COUNT, TIME, show
+from ...reasons import Reason
 from ...tools.iperf3 import Transfer, has_threads, parse_report
 from ...verdict.reading import Findings, Reading, Unknown
 from ..base import Context, Footprint
@@ -91,36 +92,36 @@ class NetworkThroughput(BetweenHosts[ThroughputMethod]):
         return bandwidth.value if isinstance(bandwidth, Reading) else 0.0
 
     def read_test(self, method: ThroughputMethod, test: Round) -> Findings:
-        run, facts = _Run.of(method, test), test.facts["route"]["interface"]
-        findings = _findings(method, run.series, [run])
+        parsed, facts = _Test.of(method, test), test.facts["route"]["interface"]
+        findings = _findings(method, parsed.series, [parsed])
         for name, reading in findings.items():
             if facts and name.endswith("bandwidth") and isinstance(reading, Reading):
                 findings[name] = reading.noting(of_interface(facts).share_taken(reading.value))
         return findings
 
     def read_total(self, method: ThroughputMethod, evidence: Mapping[str, Round]) -> Findings:
-        runs = [_Run.of(method, each) for each in evidence.values()]
-        total = across_hosts([run.series for run in runs], [run.start for run in runs], method)
-        return self.with_biases(_findings(method, total, runs), evidence.values())
+        tests = [_Test.of(method, each) for each in evidence.values()]
+        total = across_hosts([test.series for test in tests], [test.start for test in tests], method)
+        return self.with_biases(_findings(method, total, tests), evidence.values())
 
 
 @dataclass(frozen=True)
-class _Run:
+class _Test:
     """All the processes of one valid test, and what may have biased it."""
 
     series: Series
     start: float  # seconds after the instant that all hosts share
     retransmits: int | None
-    cpu_bound: str
-    coarse: str
+    cpu_bound: Reason | None
+    coarse: Reason | None
 
     @classmethod
-    def of(cls, method: ThroughputMethod, test: Round) -> _Run:
+    def of(cls, method: ThroughputMethod, test: Round) -> _Test:
         steps = [step for name, step in test.steps.items() if name.startswith("iperf3-")]
         transfers = [_transfer(test, step["name"]) for step in steps]
         asked = (method.streams, {method.direction == "receive"})
         if (sum(each.streams for each in transfers), {each.reverse for each in transfers}) != asked:
-            raise Unmeasurable("iperf3's report is not of the test that was asked for")
+            raise Unmeasurable("iperf3_other_test", t"iperf3's report is not of the test that was asked for")
         # A process that took longer than the others to begin or end is known less exactly in time.
         idle = [step["seconds"] - each.seconds for step, each in zip(steps, transfers, strict=True)]
         late = [(seconds - min(idle)) / 2 for seconds in idle]
@@ -132,7 +133,9 @@ class _Run:
         starts = [step["started"] - test.facts["together"] + seconds for step, seconds in zip(steps, late, strict=True)]
         series = added(parts, starts) if len(parts) > 1 else parts[0]
         if series.seconds < 0.8 * method.duration:
-            raise Unmeasurable(f"iperf3's streams ran together for only {show(series.seconds, TIME)}")
+            raise Unmeasurable(
+                "iperf3_little_overlap", t"iperf3's streams ran together for only {show(series.seconds, TIME)}"
+            )
         counts = [each.retransmits for each in transfers]
         retransmits = None if None in counts else sum(filter(None, counts))
         return cls(series, max(starts), retransmits, _why_cpu_bound(test, transfers), _why_coarse(method, transfers))
@@ -145,14 +148,17 @@ def _transfer(test: Round, step: str) -> Transfer:
     return transfer
 
 
-def _why_coarse(method: ThroughputMethod, transfers: list[Transfer]) -> str:
+def _why_coarse(method: ThroughputMethod, transfers: list[Transfer]) -> Reason | None:
     step = max(each.step if each.log else each.seconds for each in transfers)
     if step <= 1.1 * method.window + 0.05:
-        return ""
-    return f"the peer's server logs only every {show(step, TIME)}; have it run with `-i {method.window:g}`"
+        return None
+    return Reason(
+        "iperf3_coarse_log",
+        t"the peer's server logs only every {show(step, TIME)}; have it run with `-i {method.window:g}`",
+    )
 
 
-def _why_cpu_bound(test: Round, transfers: list[Transfer]) -> str:
+def _why_cpu_bound(test: Round, transfers: list[Transfer]) -> Reason | None:
     server, peer = test.record["args"]["server"], test.record["args"]["peer"]
     theirs = [each.peer_cpu for each in transfers]
     with contextlib.suppress(Unmeasurable, KeyError):
@@ -161,31 +167,37 @@ def _why_cpu_bound(test: Round, transfers: list[Transfer]) -> str:
         used = [steps[f"iperf3-{number}"]["cpu_seconds"] / each.seconds for number, each in enumerate(transfers)]
         theirs = list(map(max, theirs, used, strict=False))
     ends = (
-        ("here", [each.cpu for each in transfers], test.facts["cpus"]),
-        (f"on {peer}", theirs, server["cpus"] if server else math.inf),
+        (Reason("here", t"here"), [each.cpu for each in transfers], test.facts["cpus"]),
+        (Reason("on_peer", t"on {peer}"), theirs, server["cpus"] if server else math.inf),
     )
     for where, shares, cpus in ends:
         if sum(shares) > CPU_BOUND * cpus:
-            return f"iperf3 itself used all the CPUs {where}"
+            return Reason("iperf3_all_cpus", t"iperf3 itself used all the CPUs {where}")
         for share, each in zip(shares, transfers, strict=True):
             if share > CPU_BOUND * (each.streams if share > 1.1 else 1):
-                return f"iperf3 itself ran out of CPU {where}; use more `streams`, to a peer listed under `hosts`"
+                return Reason(
+                    "iperf3_cpu_bound",
+                    t"iperf3 itself ran out of CPU {where}; use more `streams`, to a peer listed under `hosts`",
+                )
     only = transfers[0]
     if not server and only.received / only.seconds > ONE_THREAD and not has_threads(only.peer_version):
-        return f"the one iperf3 thread on {peer} may be the limit; run 3.16 or later there, with --json"
-    return ""
+        return Reason(
+            "iperf3_one_thread",
+            t"the one iperf3 thread on {peer} may be the limit; run 3.16 or later there, with --json",
+        )
+    return None
 
 
-def _findings(method: ThroughputMethod, series: Series, runs: list[_Run]) -> Findings:
+def _findings(method: ThroughputMethod, series: Series, tests: list[_Test]) -> Findings:
     rates = rate_readings(series, method, "bandwidth") | {"burst_duration": burst_duration(series, method)}
-    for run in runs:
+    for test in tests:
         for name, reading in rates.items():
-            if why := run.cpu_bound:
+            if why := test.cpu_bound:
                 # A weaker load spends credit more slowly, so it stretches a burst.
                 reading = reading.may_be_lower(why) if name == "burst_duration" else reading.may_be_higher(why)
-            rates[name] = reading.may_be_lower(run.coarse).may_be_higher("") if run.coarse else reading
-    counts = [run.retransmits for run in runs]
-    absent = Unknown("the sender's iperf3 does not count retransmits")
+            rates[name] = reading.may_be_lower(test.coarse).may_be_higher(None) if test.coarse else reading
+    counts = [test.retransmits for test in tests]
+    absent = Unknown(Reason("iperf3_no_retransmits", t"the sender's iperf3 does not count retransmits"))
     return {**rates, "retransmits": absent if None in counts else Reading.exact(sum(filter(None, counts)))}
 
 

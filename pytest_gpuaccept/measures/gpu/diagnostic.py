@@ -5,6 +5,7 @@ import re
 from ...errors import Unmeasurable
 from ...evidence.round import Round
 from ...language.text import listed
+from ...reasons import Reason
 from ...tools.dcgmi import Result, parse_results
 from ...verdict.reading import Label, Unknown
 from .survey import Survey
@@ -25,28 +26,40 @@ _HARDWARE_ERRORS = frozenset(
 
 def diagnostic(evidence: Round, survey: Survey) -> Label | Unknown:
     if "dcgmi" not in evidence.steps:
-        return Unknown("dcgmi is not on this host; install DCGM, and start its nv-hostengine")
+        return Unknown(Reason("dcgmi_missing", t"dcgmi is not on this host; install DCGM, and start its nv-hostengine"))
     try:
         # It ends with an error status when a test fails, too.
         printed = evidence.text("dcgmi.stdout")
         results = parse_results(printed if "Diagnostic" in printed else evidence.output("dcgmi"))
-    except Unmeasurable as why:
-        return Unknown(str(why))
+    except Unmeasurable as error:
+        return Unknown(error.why)
     if fault := next((each for each in results if each.status == "fail" and _blames_hardware(each)), None):
         return Label("fail", subject=_subject(fault), note=_words(fault))
     # NVIDIA's end-user diagnostic is a separate download, and is listed as skipped without it.
     results = [each for each in results if not (each.status == "skip" and each.test.lower().startswith("eud"))]
     if other := min((each for each in results if each.status != "pass"), key=_mildness, default=None):
-        cause = "the host's set-up may be the cause" if other.status == "fail" else "that proves nothing either way"
-        return Label(other.status, f"{cause} ({_words(other)})", _subject(other))
+        result = _words(other)
+        if other.status == "fail":
+            why = Reason("dcgmi_set_up", t"the host's set-up may be the cause ({result})")
+        else:
+            why = Reason("dcgmi_no_proof", t"that proves nothing either way ({result})")
+        return Label(other.status, why, _subject(other))
     tested = {gpu for each in results for gpu in each.gpus}
     if tested and len(tested) < len(survey.gpus):
-        return Label("pass", f"only {len(tested)} of the {len(survey.gpus)} GPUs were tested")
+        return Label(
+            "pass", Reason("dcgmi_some_gpus", t"only {len(tested)} of the {len(survey.gpus)} GPUs were tested")
+        )
     if status := evidence.steps["dcgmi"].get("exit"):
-        return Label("pass", f"dcgmi ended with status {status}")
+        return Label("pass", Reason("dcgmi_status", t"dcgmi ended with status {status}"))
     if evidence.record["args"]["diagnostic_level"] > 1 and all(each.category == "Deployment" for each in results):
-        return Label("pass", "only the software was tested; install DCGM's plug-ins for this CUDA version")
-    return Label("pass", note=f"it ran {listed(dict.fromkeys(each.test for each in results), 8)}")
+        return Label(
+            "pass",
+            Reason(
+                "dcgmi_software_only", t"only the software was tested; install DCGM's plug-ins for this CUDA version"
+            ),
+        )
+    tests = listed(dict.fromkeys(each.test for each in results), 8)
+    return Label("pass", note=Reason("dcgmi_ran", t"it ran {tests}"))
 
 
 def _blames_hardware(result: Result) -> bool:
@@ -65,5 +78,7 @@ def _subject(result: Result) -> str:
     return f"GPU {min(result.gpus)}" if len(result.gpus) == 1 else ""
 
 
-def _words(result: Result) -> str:
-    return f"the {result.test} test" + (f" says: {result.said}" if result.said else "")
+def _words(result: Result) -> Reason:
+    if result.said:
+        return Reason("dcgmi_test_says", t"the {result.test} test says: {result.said}")
+    return Reason("dcgmi_test", t"the {result.test} test")

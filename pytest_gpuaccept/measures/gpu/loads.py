@@ -6,6 +6,7 @@ from typing import Any
 
 from ...errors import Unmeasurable
 from ...evidence.round import Round
+from ...reasons import Reason
 from ...verdict.reading import Part, Reading, Unknown
 from ..method import TimedMethod
 from .survey import Survey
@@ -21,7 +22,7 @@ MOST_SENDING = 0.8
 class Load:
     name: str
     near: bool  # the host's memory was on the GPU's own socket
-    note: str
+    note: Reason | None
     phases: dict[str, dict[str, Any]]
 
     @classmethod
@@ -32,21 +33,27 @@ class Load:
         if not gpu and survey.tool == "nvidia-smi" and evidence.facts["gpus"] == len(survey.gpus):
             gpu = survey.gpus[index]
         name = gpu.name if gpu and evidence.facts["gpus"] <= len(survey.gpus) else f"PyTorch's GPU {index}"
-        note = f"it is partitioned ({gpu.partition}), and one part was measured" if gpu and gpu.partition else ""
+        mode = gpu.partition if gpu else None
+        note = Reason("one_partition", t"it is partitioned ({mode}), and one part was measured") if mode else None
         return cls(name, device["near"], note, {phase["phase"]: phase for phase in phases})
 
     def rates(self, phase: str, windows: TimedMethod, metric: str) -> dict[str, Reading]:
         record = self.phases[phase]
         times, counts = zip(*record["log"], strict=True)
         if times[-1] < 0.98 * windows.duration:
-            raise Unmeasurable(f"the load on {self.name} was cut short")
+            raise Unmeasurable("gpu_load_cut_short", t"the load on {self.name} was cut short")
         steps = [later - earlier for earlier, later in zip((0, *counts), counts, strict=False)]
         rates = rate_readings(Series.of(times, steps).scaled(record["amount"]), windows, metric)
-        why = ""
+        why = None
         if record["working"] < LEAST_WORKING or record["sending"] > MOST_SENDING:
-            why = "the host's CPUs did not keep the GPU busy; free one for each GPU, or use a larger size"
+            why = Reason(
+                "gpu_starved", t"the host's CPUs did not keep the GPU busy; free one for each GPU, or use a larger size"
+            )
         elif phase in ("to_gpu", "from_gpu") and not self.near:
-            why = "the host's memory may have been on the far socket; a PyTorch that gives PCI addresses settles it"
+            why = Reason(
+                "far_socket",
+                t"the host's memory may have been on the far socket; a PyTorch that gives PCI addresses settles it",
+            )
         return {
             name: replace(rate.may_be_higher(why) if why else rate, subject=self.name, note=self.note)
             for name, rate in rates.items()
@@ -55,11 +62,17 @@ class Load:
     def flops(self, windows: TimedMethod, precision: str) -> dict[str, Part]:
         rates, error = self.rates("matrix", windows, "flops"), self.phases["matrix"]["error"]
         if precision == "tf32" and error <= LARGEST_ERROR["fp32"]:
-            return dict.fromkeys(rates, Unknown("PyTorch worked in full fp32; it may have no tf32 here", self.name))
+            why = Reason("no_tf32", t"PyTorch worked in full fp32; it may have no tf32 here")
+            return dict.fromkeys(rates, Unknown(why, self.name))
         if error <= LARGEST_ERROR[precision]:
             return dict(rates)
-        why = f"its products are off by {error:.2g} of their size, which is too much for {precision}"
-        return dict.fromkeys(rates, Unknown(f"{why}, so its speed does not count", self.name))
+        off = f"{error:.2g}"  # as text, since it may be infinite or not a number
+        why = Reason(
+            "wrong_products",
+            t"its products are off by {off} of their size, which is too much for {precision}, "
+            t"so its speed does not count",
+        )
+        return dict.fromkeys(rates, Unknown(why, self.name))
 
     def host_copy(self, windows: TimedMethod) -> list[Part]:
         return [

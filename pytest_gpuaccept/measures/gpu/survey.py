@@ -11,6 +11,7 @@ from ...errors import Unmeasurable
 from ...evidence.round import Round
 from ...language.fields import AnyCase, quantity
 from ...language.units import COUNT
+from ...reasons import Reason, joined
 from ...tools import amd_smi, npu_smi, nvidia_smi, rocm_smi
 from ...tools.gpus import Gpu
 from ...verdict.reading import Part, Reading, Unknown
@@ -37,24 +38,29 @@ class Survey:
     @classmethod
     def of(cls, evidence: Round, prefix: str = "") -> Survey:
         answers: dict[str, Survey] = {}
-        failures: dict[str, str] = {}
+        failures: dict[str, list[Reason]] = {}
         for tool, vendor in VENDORS.items():
             if prefix + tool in evidence.steps:
                 try:
                     answers[vendor] = cls(tool, _gpus(evidence, tool, prefix + tool))
-                except Unmeasurable as why:
-                    failures[vendor] = f"{failures[vendor]}; {why}" if vendor in failures else str(why)
+                except Unmeasurable as error:
+                    failures.setdefault(vendor, []).append(error.why)
         if len(answers) > 1:
-            raise Unmeasurable(f"the host has {' and '.join(answers)} GPUs; say which are meant with `vendor`")
+            *others, last = answers
+            first = ", ".join(others)
+            raise Unmeasurable(
+                "several_vendors", t"the host has {first} and {last} GPUs; say which are meant with `vendor`"
+            )
         # A tool may be installed for GPUs that are not there. If they are, they may be the ones that were leased.
         silent = [vendor for vendor in failures if vendor not in answers and vendor in evidence.facts["vendors_on_bus"]]
         if silent or not answers:
-            raise Unmeasurable("; ".join(failures[vendor] for vendor in silent or failures) or "no GPU tool was run")
+            why = joined(*(failure for vendor in silent or failures for failure in failures[vendor]))
+            raise Unmeasurable.because(why or Reason("no_gpu_tool", t"no GPU tool was run"))
         return next(iter(answers.values()))
 
-    def each(self, what: str, read: Callable[[Gpu], Part | None]) -> list[Part]:
+    def each(self, what: Reason, read: Callable[[Gpu], Part | None]) -> list[Part]:
         """One part for each GPU, named after it. `read` gives None where the tool does not know."""
-        unknown = Unknown(f"{self.tool} does not give its {what}")
+        unknown = Unknown(Reason("gpu_not_given", t"{self.tool} does not give its {what}"))
         return [replace(read(gpu) or unknown, subject=gpu.name) for gpu in self.gpus]
 
     def identity(self) -> dict[str, str]:

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from ...language.units import TIME, show
+from ...reasons import Reason, joined
 from ...traces.rows import TEMPLATE_TOKENS
 from ...verdict.reading import Reading
 from .log import DOUBTFUL, RequestLog
@@ -22,7 +23,7 @@ CHANCE_HITS = 0.05
 
 @dataclass(frozen=True)
 class Doubt:
-    why: str
+    why: Reason
     flatters: tuple[str, ...] = ()
     hurts: tuple[str, ...] = ()
 
@@ -30,8 +31,8 @@ class Doubt:
 def opened(reading: Reading, group: str, doubts: Iterable[Doubt]) -> Reading:
     """Repeats give the same doubt with other figures, so each end is opened by the first only."""
     doubts = list(doubts)
-    flattered = next((doubt.why for doubt in doubts if group in doubt.flatters), "")
-    hurt = next((doubt.why for doubt in doubts if group in doubt.hurts), "")
+    flattered = next((doubt.why for doubt in doubts if group in doubt.flatters), None)
+    hurt = next((doubt.why for doubt in doubts if group in doubt.hurts), None)
     too_high, too_low = (flattered, hurt) if group in (RATES, HITS) else (hurt, flattered)
     reading = reading.may_be_lower(too_high) if too_high else reading
     return reading.may_be_higher(too_low) if too_low else reading
@@ -43,29 +44,38 @@ def doubts_about(method: InferenceMethod, log: RequestLog) -> list[Doubt]:
 
 def _client(log: RequestLog) -> Iterator[Doubt]:
     if log.unused_share > MOST_UNUSED:
-        why = f"the client kept only {1 - log.unused_share:.0%} of the concurrency in flight; give it an idle CPU"
+        used = 1 - log.unused_share
+        why = Reason(
+            "client_underfilled", t"the client kept only {used:.0%} of the concurrency in flight; give it an idle CPU"
+        )
         yield Doubt(why, flatters=(TIMES, ERRORS), hurts=(RATES,))
     if not log.args["concurrency"]:
         late, waits = float(np.quantile(log.lateness, 0.99)), log.timing("ttft").value[log.ok]
         if late > HARMLESS_LATENESS * max(1.0, float(np.median(waits)) if len(waits) else 0.0):
-            why = f"the client sent requests up to {show(late, TIME)} late; give it an idle CPU, or lower `speed`"
+            why = Reason(
+                "client_late",
+                t"the client sent requests up to {show(late, TIME)} late; give it an idle CPU, or lower `speed`",
+            )
             yield Doubt(why, flatters=(ERRORS,), hurts=(TIMES, RATES, ERRORS))
 
 
 def _failures(log: RequestLog) -> Iterator[Doubt]:
     if log.evidence.facts["abandoned"]:
-        yield Doubt(f"the server stopped answering, and the load was given up after {len(log):,} requests", ALL)
-    if why := why_doubtful(log):
+        sent = len(log)
+        why = Reason(
+            "server_stopped_answering",
+            t"the server stopped answering, and the load was given up after {sent:,} requests",
+        )
+        yield Doubt(why, ALL)
+    if doubtful := why_doubtful(log):
         # The times and the error rate allow for these requests one by one.
-        yield Doubt(why, flatters=(RATES,) if log.doubtful.mean() > LENGTH_ERROR else (), hurts=(RATES,))
+        yield Doubt(doubtful, flatters=(RATES,) if log.doubtful.mean() > LENGTH_ERROR else (), hurts=(RATES,))
 
 
-def why_doubtful(log: RequestLog) -> str:
-    return "; ".join(
-        f"{count:,} of {len(log):,} requests {DOUBTFUL[name]}"
-        for name, count in log.failures.items()
-        if name in DOUBTFUL
-    )
+def why_doubtful(log: RequestLog) -> Reason | None:
+    """The failures that may be our own doing; None if there are none."""
+    total, counts = len(log), [(count, DOUBTFUL[name]) for name, count in log.failures.items() if name in DOUBTFUL]
+    return joined(*(Reason("doubtful_requests", t"{count:,} of {total:,} requests {why}") for count, why in counts))
 
 
 def _lengths(log: RequestLog) -> Iterator[Doubt]:
@@ -74,29 +84,44 @@ def _lengths(log: RequestLog) -> Iterator[Doubt]:
     if log.tells("output_tokens"):
         share = log.output_tokens.sum() / log["asked_output_tokens"][log.ok].sum()
         if share < 1 - LENGTH_ERROR:
-            why = f"replies had only {share:.0%} of the tokens asked for; the server must honour `ignore_eos`"
+            why = Reason(
+                "replies_short",
+                t"replies had only {share:.0%} of the tokens asked for; the server must honour `ignore_eos`",
+            )
             yield Doubt(why, flatters=(TIMES, RATES, ERRORS), hurts=(RATES,))
     if log.tells("prompt_tokens"):
         real = log.args["real_prompts"]
         counted, asked = log["prompt_tokens"][log.ok].mean(), log["asked_prompt_tokens"][log.ok].mean()
-        why = f"the server counted {counted:,.0f} tokens in prompts of {asked:,.0f}"
-        if counted < asked * (1 - (REAL_LENGTH_ERROR if real else LENGTH_ERROR)):
-            yield Doubt(f"{why}; it must not truncate them" + ", nor may the trace" * real, flatters=ALL)
+        found = Reason("prompt_lengths", t"the server counted {counted:,.0f} tokens in prompts of {asked:,.0f}")
+        if real and counted < asked * (1 - REAL_LENGTH_ERROR):
+            yield Doubt(Reason("trace_truncated", t"{found}; it must not truncate them, nor may the trace"), ALL)
+        elif not real and counted < asked * (1 - LENGTH_ERROR):
+            yield Doubt(Reason("prompts_truncated", t"{found}; it must not truncate them"), ALL)
         elif not real and counted > asked * (1 + LENGTH_ERROR) + TEMPLATE_TOKENS:
-            yield Doubt(f"{why}; lower `prompt_tokens`, or use `api: completions`", hurts=(TIMES, RATES, ERRORS))
+            why = Reason("prompts_longer", t"{found}; lower `prompt_tokens`, or use `api: completions`")
+            yield Doubt(why, hurts=(TIMES, RATES, ERRORS))
 
 
 def _cache_state(method: InferenceMethod, log: RequestLog) -> Iterator[Doubt]:
     unprimed = log.evidence.facts.get("unprimed", 0) - int(log.doubtful.sum())
     if unprimed > CHANCE_HITS * len(log):
-        yield Doubt(f"{unprimed:,} of the requests that were to prime the cache failed", hurts=(TIMES, RATES, HITS))
+        why = Reason("priming_failed", t"{unprimed:,} of the requests that were to prime the cache failed")
+        yield Doubt(why, hurts=(TIMES, RATES, HITS))
     if method.cache == "restore":
         yield from _eviction(method, log)
     elif (hits := log.rough_hit_ratio or 0) > method.primed_share + _explained_hits(log):
-        yield Doubt(f"the server took {hits:.0%} of the prompt tokens from a cache, too many for `{method.cache}`", ALL)
+        why = Reason(
+            "too_many_hits",
+            t"the server took {hits:.0%} of the prompt tokens from a cache, too many for `{method.cache}`",
+        )
+        yield Doubt(why, ALL)
     elif log.rough_hit_ratio is not None and hits < method.primed_share / 2:
-        why = f"the server took only {hits:.0%} of the prompt tokens from a cache, too few for `{method.cache}`"
-        yield Doubt(f"{why}; use fewer `requests`, or `cache: restore`", hurts=(TIMES, RATES))
+        why = Reason(
+            "too_few_hits",
+            t"the server took only {hits:.0%} of the prompt tokens from a cache, too few for `{method.cache}`; "
+            t"use fewer `requests`, or `cache: restore`",
+        )
+        yield Doubt(why, hurts=(TIMES, RATES))
 
 
 def _eviction(method: InferenceMethod, log: RequestLog) -> Iterator[Doubt]:
@@ -104,13 +129,27 @@ def _eviction(method: InferenceMethod, log: RequestLog) -> Iterator[Doubt]:
     flushed = log.evidence.facts.get("reset_by") == "/flush_cache"
     hits_may_be_on_gpu = counters.gpu_hit_ratio is None and (log.rough_hit_ratio or 0) > explained
     if (hits := counters.gpu_hit_ratio or 0) > explained:
-        yield Doubt(f"{hits:.0%} of the prompt tokens were still in GPU memory; the eviction did not work", ALL)
+        why = Reason(
+            "eviction_failed", t"{hits:.0%} of the prompt tokens were still in GPU memory; the eviction did not work"
+        )
+        yield Doubt(why, ALL)
     elif hits_may_be_on_gpu and flushed:  # it may answer 200 when only one rank, or none, has flushed
-        yield Doubt("no counter says whether SGLang's hits were in GPU memory; upgrade it, with --enable-metrics", ALL)
+        why = Reason(
+            "sglang_no_tier_counter",
+            t"no counter says whether SGLang's hits were in GPU memory; upgrade it, with --enable-metrics",
+        )
+        yield Doubt(why, ALL)
     elif hits_may_be_on_gpu and method.evict != "reset":
-        yield Doubt("the server's counters do not say whether its hits were in GPU memory; use `evict: reset`", ALL)
+        why = Reason(
+            "no_tier_counter",
+            t"the server's counters do not say whether its hits were in GPU memory; use `evict: reset`",
+        )
+        yield Doubt(why, ALL)
     elif flushed and (log.hit_ratio or 0) <= explained:
-        why = "nothing was restored, and SGLang's flush also empties its cache in host memory; use `evict_tokens`"
+        why = Reason(
+            "nothing_restored",
+            t"nothing was restored, and SGLang's flush also empties its cache in host memory; use `evict_tokens`",
+        )
         yield Doubt(why, hurts=(TIMES, RATES, HITS))
 
 
@@ -127,8 +166,10 @@ def _other_clients(log: RequestLog) -> Iterator[Doubt]:
     served = log.counters.prompt_tokens
     ours = np.where(log["prompt_tokens"] >= 0, log["prompt_tokens"], log["asked_prompt_tokens"] + TEMPLATE_TOKENS).sum()
     if served and served > ours * (1 + LENGTH_ERROR):
-        why = (
-            f"{1 - ours / served:.0%} of the prompt tokens that the server counted were not ours; stop its other users"
+        share = 1 - ours / served
+        why = Reason(
+            "other_clients",
+            t"{share:.0%} of the prompt tokens that the server counted were not ours; stop its other users",
         )
         # Elsewhere, other users are part of the service that was leased.
         slowed = (TIMES, RATES, ERRORS) if log.evidence.facts["on_this_host"] else ()

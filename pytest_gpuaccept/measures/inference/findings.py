@@ -9,9 +9,11 @@ import numpy as np
 from ...errors import Unmeasurable
 from ...language.text import counted
 from ...language.units import TIME, show
+from ...reasons import Reason
 from ...verdict.intervals import mean_of, over_repeats, share_of
 from ...verdict.reading import Finding, Findings, Reading, Unknown
 from ..utilization import Utilization
+from ..wording import with_commas
 from .doubts import ERRORS, HITS, RATES, TIMES, Doubt, doubts_about, opened, why_doubtful
 from .log import RequestLog
 from .method import InferenceMethod
@@ -21,9 +23,10 @@ from .rates import NO_USAGE, rates_of
 
 FEWEST_GPU_SAMPLES = 3
 HARMLESS_FAILURES = 0.002
-NO_CACHE_COUNTS = (
-    "the server does not tell its cache hits; start vLLM with --enable-prompt-tokens-details or SGLang with "
-    "--enable-cache-report, or state `metrics_url`"
+NO_CACHE_COUNTS = Reason(
+    "no_cache_counts",
+    t"the server does not tell its cache hits; start vLLM with --enable-prompt-tokens-details or SGLang with "
+    t"--enable-cache-report, or state `metrics_url`",
 )
 
 
@@ -54,7 +57,9 @@ def excusing_failures(baseline: Findings) -> Findings:
     errors = baseline.get("error_rate")
     if not isinstance(errors, Reading) or not errors.value:
         return baseline
-    why = f"requests failed ({errors.note}), which flatters the comparison; mend that server"
+    why = Reason(
+        "baseline_requests_failed", t"requests failed ({errors.note}), which flatters the comparison; mend that server"
+    )
     excused = dict(baseline)
     for name, reading in baseline.items():
         if isinstance(reading, Reading) and name.endswith(("throughput", "goodput")):
@@ -66,18 +71,20 @@ def excusing_failures(baseline: Findings) -> Findings:
 
 def _doubts(method: InferenceMethod, logs: Sequence[RequestLog]) -> list[Doubt]:
     for log in logs:
-        if log.doubtful.all():
-            raise Unmeasurable(why_doubtful(log))
+        if log.doubtful.all() and (why := why_doubtful(log)):
+            raise Unmeasurable.because(why)
     return [doubt for log in logs for doubt in doubts_about(method, log)]
 
 
 def _times(logs: Sequence[RequestLog], doubts: list[Doubt]) -> Findings:
     findings: Findings = {}
-    why_wider = next(filter(None, map(why_doubtful, logs)), "the client's own delays widen the interval")
+    delays = Reason("client_delays", t"the client's own delays widen the interval")
+    why_wider = next(filter(None, map(why_doubtful, logs)), delays)
+    one_token = Unknown(Reason("one_token_replies", t"no reply had a second token; raise `output_tokens`"))
     for name in TIMINGS:
         has_counts = name != "tpot" or all(log.tells("output_tokens") for log in logs)
         ranked = percentiles([log.timing(name) for log in logs], why_wider) if has_counts else {}
-        absent = Unknown("no reply had a second token; raise `output_tokens`") if has_counts else NO_USAGE
+        absent = one_token if has_counts else NO_USAGE
         for rank in RANKS:
             findings[f"{name}_p{rank}"] = opened(ranked[rank], TIMES, doubts) if ranked else absent
     return findings
@@ -95,12 +102,13 @@ def _allowing_for(rates: Findings, logs: Sequence[RequestLog], doubts: list[Doub
 def _error_rate(logs: Sequence[RequestLog]) -> Reading:
     failures = sum((Counter(log.failures) for log in logs), Counter[str]())
     total, doubtful = sum(map(len, logs)), sum(int(log.doubtful.sum()) for log in logs)
-    rate = share_of(failures.total(), total, "requests")
+    rate = share_of(failures.total(), total, Reason("requests", t"requests"))
     if doubtful:
         rate = replace(
             rate, low=(failures.total() - doubtful) / total, doubt=next(filter(None, map(why_doubtful, logs)))
         )
-    return rate.noting(", ".join(f"{count:,} {name.replace('_', ' ')}" for name, count in failures.most_common(4)))
+    outcomes = [(name.replace("_", " "), count) for name, count in failures.most_common(4)]
+    return rate.noting(with_commas(Reason("outcome_count", t"{count:,} {outcome}") for outcome, count in outcomes))
 
 
 def _hit_ratio(logs: Sequence[RequestLog], doubts: list[Doubt]) -> Finding:
@@ -114,16 +122,21 @@ def _hit_ratio(logs: Sequence[RequestLog], doubts: list[Doubt]) -> Finding:
 def _mean_count(logs: Sequence[RequestLog], count: str) -> Finding:
     counts = np.concatenate([log[count][log.ok] for log in logs])
     if not len(counts):
-        return Unknown("no request succeeded")
+        return Unknown(Reason("no_request_succeeded", t"no request succeeded"))
     return Reading.exact(float(counts.mean())) if counts.min() >= 0 else NO_USAGE
 
 
 def _gpu_wait(log: RequestLog) -> Finding:
     if not log.evidence.facts["on_this_host"]:
-        return Unknown("the server is not on this host, so its GPUs cannot be seen; put the clause on its host")
+        return Unknown(
+            Reason(
+                "server_elsewhere",
+                t"the server is not on this host, so its GPUs cannot be seen; put the clause on its host",
+            )
+        )
     watch = Utilization.of(log.evidence)
     if "gpu" not in watch.columns:
-        return Unknown("the host reports no GPU use")
+        return Unknown(Reason("no_gpu_use", t"the host reports no GPU use"))
     moments, requests = log.in_flight
     waited = np.concatenate([[0.0], np.cumsum(np.diff(moments) * (requests[:-1] > 0))])
     edges = np.array(watch.times) - log.evidence.facts["began"]
@@ -131,30 +144,34 @@ def _gpu_wait(log: RequestLog) -> Finding:
     # A sample that reaches beyond the load would count the warm-up's work.
     kept = (edges[:-1] >= 0) & (edges[1:] <= log.seconds) & (waiting > 0) & ~np.isnan(busy)
     if kept.sum() < FEWEST_GPU_SAMPLES or waiting[kept].sum() < 0.5 * waited[-1]:
-        return Unknown("the load was too short to sample the GPUs' use; raise `requests`")
+        return Unknown(Reason("few_gpu_samples", t"the load was too short to sample the GPUs' use; raise `requests`"))
     idle = np.maximum(waiting - busy * np.diff(edges), 0)[kept]
     scatter, value = mean_of((idle / waiting[kept]).tolist()), float(idle.sum() / waiting[kept].sum())
     return Reading.around(value, scatter.high - scatter.value)
 
 
-def _note(method: InferenceMethod, logs: Sequence[RequestLog]) -> str:
+def _note(method: InferenceMethod, logs: Sequence[RequestLog]) -> Reason | None:
     """What the load really was, as far as it differs from the method or confirms it."""
     sent, failed = sum(map(len, logs)), sum(int((~log.ok).sum()) for log in logs)
     reached = int(min(log.in_flight[1].max() for log in logs))
     late = show(float(np.quantile(np.concatenate([log.lateness for log in logs]), 0.99)), TIME, digits=2)
-    parts = [f"{sent:,} requests", *([f"{failed:,} failed"] if failed else []), f"up to {reached:,} at once"]
-    parts.append(f"p99 client lateness {late}")
+    parts = [Reason("requests_sent", t"{sent:,} requests")]
+    if failed:
+        parts.append(Reason("requests_failed", t"{failed:,} failed"))
+    parts.append(Reason("load_reached", t"up to {reached:,} at once, p99 client lateness {late}"))
     workload = logs[0].args["workload"]
     if not method.concurrency and workload["seconds"]:
-        parts.append(f"{workload['requests'] * method.speed / workload['seconds']:,.1f} a second offered")
-    parts += (
-        f"{counted(workload[kind], 'row')} of the trace {kind}" for kind in ("skipped", "clipped") if workload[kind]
-    )
+        rate = workload["requests"] * method.speed / workload["seconds"]
+        parts.append(Reason("rate_offered", t"{rate:,.1f} a second offered"))
+    if rows := workload["skipped"]:
+        parts.append(Reason("rows_skipped", t"{counted(rows, 'row')} of the trace skipped"))
+    if rows := workload["clipped"]:
+        parts.append(Reason("rows_clipped", t"{counted(rows, 'row')} of the trace clipped"))
     hits = [log.hit_ratio for log in logs if log.hit_ratio is not None]
     if hits:
-        parts.append(f"{np.mean(hits):.0%} cache hits")
+        parts.append(Reason("cache_hits", t"{np.mean(hits):.0%} cache hits"))
     if method.cache == "restore" and any(log.counters.gpu_hit_ratio is None for log in logs):
-        parts.append("no counter confirms the eviction")
+        parts.append(Reason("eviction_unconfirmed", t"no counter confirms the eviction"))
     elif method.cache != "cold" and not hits:
-        parts.append("no counter confirms the cache's state")
-    return ", ".join(parts)
+        parts.append(Reason("cache_unconfirmed", t"no counter confirms the cache's state"))
+    return with_commas(parts)

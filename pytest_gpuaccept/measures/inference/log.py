@@ -10,17 +10,28 @@ from numpy.typing import NDArray
 
 from ...errors import Unmeasurable
 from ...evidence.round import Round
+from ...reasons import Reason
 from ...tools.model_servers import CacheCounts, counts_between
 from ...verdict.series import Floats, Series
 
 Flags = NDArray[np.bool_]
 # Failures that our own request, or our reading of the reply, may have caused.
 DOUBTFUL = {
-    "too_long": "were longer than the server's context; clip them with `prompt_tokens`",
-    "empty": "ended with no token, as generated text may where a server ignores `ignore_eos`; replay real prompts",
-    "unparsed": "had replies that the server's own parser refused, as generated text may; use `api: completions`",
-    "malformed": "had replies that could not be read; check `endpoint` and `api`",
-    **{f"http_{status}": f"were refused with HTTP {status}" for status in range(300, 500) if status not in (408, 429)},
+    "too_long": Reason("requests_too_long", t"were longer than the server's context; clip them with `prompt_tokens`"),
+    "empty": Reason(
+        "replies_empty",
+        t"ended with no token, as generated text may where a server ignores `ignore_eos`; replay real prompts",
+    ),
+    "unparsed": Reason(
+        "replies_unparsed",
+        t"had replies that the server's own parser refused, as generated text may; use `api: completions`",
+    ),
+    "malformed": Reason("replies_malformed", t"had replies that could not be read; check `endpoint` and `api`"),
+    **{
+        f"http_{status}": Reason("requests_refused", t"were refused with HTTP {status}")
+        for status in range(300, 500)
+        if status not in (408, 429)
+    },
 }
 
 
@@ -41,12 +52,13 @@ class RequestLog:
         self.args: dict[str, Any] = evidence.record["args"]
         header, _, rows = evidence.content("requests.csv").partition(b"\n")
         if not rows:
-            raise Unmeasurable("the log of the requests is missing")
+            raise Unmeasurable("request_log_missing", t"the log of the requests is missing")
         kinds = [(name, "S12" if name == "outcome" else "f8") for name in header.decode().split(",")]
         table = np.loadtxt(io.BytesIO(rows), dtype=kinds, delimiter=",", ndmin=1)
         self._table = table[np.argsort(table["row"])]
-        if len(self) != self.args["workload"]["requests"] and not evidence.facts["abandoned"]:
-            raise Unmeasurable(f"only {len(self):,} of {self.args['workload']['requests']:,} requests were logged")
+        requests = self.args["workload"]["requests"]
+        if len(self) != requests and not evidence.facts["abandoned"]:
+            raise Unmeasurable("request_log_short", t"only {len(table):,} of {requests:,} requests were logged")
         self.ok: Flags = self._table["outcome"] == b"ok"
         self.doubtful: Flags = np.isin(self._table["outcome"], [name.encode() for name in DOUBTFUL])
         self.lateness: Floats = np.maximum(self["began"] - self["due"], 0)

@@ -6,6 +6,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from ...reasons import Reason, joined
 from ...verdict.intervals import mean_of, percentile_of
 from ...verdict.reading import Curve, Reading
 from ...verdict.series import Floats
@@ -15,7 +16,7 @@ from .metrics import RANKS
 NOTICEABLE = 0.02  # of the value
 
 
-def percentiles(repeats: Sequence[Timing], why_wider: str) -> dict[int, Reading]:
+def percentiles(repeats: Sequence[Timing], why_wider: Reason) -> dict[int, Reading]:
     """By rank; none where no request has such a time.
 
     Order statistics take requests to be independent, which those of one repeat are not. So the interval also covers
@@ -33,7 +34,7 @@ def percentiles(repeats: Sequence[Timing], why_wider: str) -> dict[int, Reading]
         reading = percentile_of(pooled, share)
         low, high = percentile_of(lows, share).low, percentile_of(highs, share).high
         if low < reading.low * (1 - NOTICEABLE) or high > reading.high * (1 + NOTICEABLE):
-            reading = replace(reading, doubt="; ".join(filter(None, (reading.doubt, why_wider))))
+            reading = replace(reading, doubt=joined(reading.doubt, why_wider))
         if len(repeats) > 1 and low < math.inf:
             own = [float(each[math.ceil(round(share * len(each), 9)) - 1]) for each in values]
             least, most = _between_repeats(reading.value, own)

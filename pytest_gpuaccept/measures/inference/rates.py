@@ -6,6 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from ...errors import Unmeasurable
+from ...reasons import Reason
 from ...verdict.intervals import mean_of
 from ...verdict.reading import Curve, Findings, Reading, Unknown
 from ...verdict.series import BATCHES, Floats, Series, added
@@ -13,7 +14,9 @@ from .log import RequestLog
 from .method import InferenceMethod
 
 CURVE_POINTS = 100
-NO_USAGE = Unknown("the server gave no token counts; it must honour `stream_options.include_usage`")
+NO_USAGE = Unknown(
+    Reason("no_token_counts", t"the server gave no token counts; it must honour `stream_options.include_usage`")
+)
 
 
 def rates_of(method: InferenceMethod, logs: Sequence[RequestLog]) -> Findings:
@@ -23,7 +26,8 @@ def rates_of(method: InferenceMethod, logs: Sequence[RequestLog]) -> Findings:
     if not all(log.tells("output_tokens") for log in logs):
         return findings | dict.fromkeys(("output_throughput", "goodput"), NO_USAGE)
     findings["output_throughput"] = _rate(logs, [log.output_tokens for log in logs], "first_token", "last_token")
-    findings["goodput"] = _goodput(method, logs) if method.ttft_limit else Unknown("goodput needs `ttft_limit`")
+    no_limit = Unknown(Reason("no_ttft_limit", t"goodput needs `ttft_limit`"))
+    findings["goodput"] = _goodput(method, logs) if method.ttft_limit else no_limit
     return findings
 
 
@@ -37,7 +41,10 @@ def _goodput(method: InferenceMethod, logs: Sequence[RequestLog]) -> Reading:
             amounts.append(np.where(slow, 0, log.output_tokens))
         return _rate(logs, amounts, "first_token", "last_token")
 
-    goodput, why = counting("value"), "the client's own delays decide which requests were in time; give it an idle CPU"
+    goodput = counting("value")
+    why = Reason(
+        "goodput_client_delays", t"the client's own delays decide which requests were in time; give it an idle CPU"
+    )
     if counting("low").value > 1.02 * goodput.value:
         goodput = goodput.may_be_higher(why)
     return goodput.may_be_lower(why) if counting("high").value < 0.98 * goodput.value else goodput
@@ -50,14 +57,16 @@ def _rate(logs: Sequence[RequestLog], amounts: Sequence[Floats], start: str, end
     moments = (np.arange(CURVE_POINTS) + 0.5) * whole.seconds / CURVE_POINTS
     rate = replace(rate, over_time=Curve(tuple(moments.tolist()), tuple(_in_pieces(whole, CURVE_POINTS))))
     if all(_was_all_on_offer(log, each) for log, each in zip(logs, amounts, strict=True)):
-        return rate.may_be_higher("the server kept up with all that the trace offered; raise `speed`")
+        return rate.may_be_higher(
+            Reason("trace_too_light", t"the server kept up with all that the trace offered; raise `speed`")
+        )
     return rate
 
 
 def _overlap(logs: Sequence[RequestLog], parts: Sequence[Series]) -> Series:
     whole = added(parts, [log.evidence.facts["began"] - log.evidence.facts["together"] for log in logs])
     if whole.seconds < 0.5 * max(part.seconds for part in parts):
-        raise Unmeasurable("one host's load ended before another's was half done, so there is no total")
+        raise Unmeasurable("loads_apart", t"one host's load ended before another's was half done, so there is no total")
     return whole
 
 

@@ -1,8 +1,8 @@
 """The requests of one repeat, packed for the agent."""
 
+import bisect
 import itertools
 import json
-import os.path
 from pathlib import Path
 
 import numpy as np
@@ -70,6 +70,11 @@ def repeated_share(trace: Trace) -> float:
     sizes = np.clip(np.repeat(trace.prompt_tokens, counts) - places * trace.block_tokens, 0, trace.block_tokens)
     share = float((sizes.sum() - sizes[first_seen].sum()) / trace.prompt_tokens.sum())
     if texts := sorted(filter(None, trace.prompts or ())):
-        common = sum(len(os.path.commonprefix(pair)) for pair in itertools.pairwise(texts))  # noqa: RUF071
+        common = sum(itertools.starmap(_common_length, itertools.pairwise(texts)))
         return max(share, common / sum(map(len, texts)))
     return share
+
+
+def _common_length(one: str, other: str) -> int:
+    """The length of the prefix that they share."""
+    return bisect.bisect_left(range(len(one)), True, key=lambda last: not other.startswith(one[: last + 1]))

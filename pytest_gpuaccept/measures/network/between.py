@@ -7,9 +7,11 @@ from typing import Annotated, Any, ClassVar
 from pydantic import Field
 
 from ...errors import BadKey, Unmeasurable
+from ...evidence.record import reason_in
 from ...evidence.round import Round
 from ...language.fields import Count
 from ...language.text import quoted, suggest
+from ...reasons import Reason
 from ...verdict.reading import Findings, Reading
 from ..base import Collector, Context, Measure
 from ..busy import allowing_for_others
@@ -76,11 +78,11 @@ class BetweenHosts[P: PeerMethod](Measure[P]):
         return 0.0
 
     def read_round(self, method: P, evidence: Round) -> Findings:
-        test, note = (evidence, f"with {method.peer}") if method.peer else self._standing(method, evidence)
+        test, note = (evidence, _with(method.peer)) if method.peer else self._counting_test(method, evidence)
         try:
             findings = self.with_biases(self.read_test(method, test.valid()), [test])
         except Unmeasurable as error:
-            raise Unmeasurable(f"{error} ({note})") from None
+            raise Unmeasurable("pair_test_failed", t"{error.why} ({note})") from None
         return each_reading(findings, lambda _, reading: reading.noting(note))
 
     def with_biases(self, findings: Findings, tests: Collection[Round]) -> Findings:
@@ -89,13 +91,13 @@ class BetweenHosts[P: PeerMethod](Measure[P]):
         findings = allowing_for_others(findings, self.metrics, [*tests, *servers])
         if not any(map(_on_one_machine, tests)):
             return findings
-        why = "both ends are on one machine, so the traffic never met the network"
+        why = Reason("one_machine", t"both ends are on one machine, so the traffic never met the network")
         lower = {metric.name for metric in self.metrics if metric.better == "lower"}
         return each_reading(
             findings, lambda name, each: (each.may_be_higher if name in lower else each.may_be_lower)(why)
         )
 
-    def _standing(self, method: P, evidence: Round) -> tuple[Round, str]:
+    def _counting_test(self, method: P, evidence: Round) -> tuple[Round, Reason]:
         """The test that counts for a paired host, and what its other tests showed."""
         facts, partner = evidence.facts, evidence.facts["partner"]
         first, second, control = (_beside(evidence, name) for name in ("first", "second", "control"))
@@ -103,25 +105,36 @@ class BetweenHosts[P: PeerMethod](Measure[P]):
         merits = [self.merit_of(method, test) for test in (first, second, control)]
         found = cause(merits[0], merits[1], merits[2] if facts["control"] else None, self.margin)
         if second and found == "partner":
-            fault = "was as slow" if merits[2] else "failed"
-            return (
-                second,
-                f"with {other}; its first partner, {partner}, is at fault: it {fault} with {facts['control']} too",
+            fault = Reason("partner_slow", t"was as slow") if merits[2] else Reason("partner_failed", t"failed")
+            return second, Reason(
+                "partner_at_fault",
+                t"with {other}; its first partner, {partner}, is at fault: it {fault} with {facts['control']} too",
             )
         if first is None:
-            raise Unmeasurable(facts["failure"] or "the evidence of the test is missing")
-        notes = {
-            "host": f", and no better with {other}, so the cause is at this host",
-            "path": "; both did better with other hosts, so the cause lies between them, or has passed",
-            "either": "" if facts["compared"] and not second else ", and either end may set the figure",
-        }
-        return first, f"with {partner}{notes[found]}"
+            missing = Reason("pair_test_missing", t"the evidence of the test is missing")
+            raise Unmeasurable.because(reason_in(facts, "failure") if facts["failure"] else missing)
+        if found == "host":
+            return first, Reason(
+                "host_at_fault", t"with {partner}, and no better with {other}, so the cause is at this host"
+            )
+        if found == "path":
+            return first, Reason(
+                "path_at_fault",
+                t"with {partner}; both did better with other hosts, so the cause lies between them, or has passed",
+            )
+        if facts["compared"] and not second:
+            return first, _with(partner)
+        return first, Reason("either_end", t"with {partner}, and either end may set the figure")
+
+
+def _with(peer: str) -> Reason:
+    return Reason("with_peer", t"with {peer}")
 
 
 def server_was_lost(test: Round) -> bool:
     """Whether a server of our own served the test, and is not known to have lasted."""
     server = _beside(test, "server")
-    return bool(test.record["args"]["server"]) and not (server and server.record["status"] == "done")
+    return bool(test.record["args"]["server"]) and (server is None or server.failure is not None)
 
 
 def _beside(evidence: Round, name: str) -> Round | None:

@@ -5,6 +5,7 @@ from typing import Any
 
 from ...evidence.round import Round
 from ...language.units import PORT_RATE, show
+from ...reasons import Reason
 from ...tools.ibstat import RdmaPort, gigabits, parse_ports
 
 # A hypervisor's devices, whose speed is a constant in their driver.
@@ -33,14 +34,16 @@ class Port:
     def is_of(self, layer: str) -> bool:
         return layer == self.link_layer.lower() or (layer == "roce" and self.rdma and self.link_layer == "Ethernet")
 
-    def share_taken(self, rate: float) -> str:
-        """A measured rate beside the port's: the guarantee is one thing, and the port rate another."""
+    def share_taken(self, rate: float) -> Reason | None:
+        """A note on the share of the port's rate that `rate` is; None if the port gives no rate."""
         if not self.speed:
-            return ""
+            return None
         gigabit = self.link_layer == "Ethernet" and self.speed >= 1e9 / 8
         speed = f"{self.speed * 8 / 1e9:g}GbE" if gigabit else show(self.speed, PORT_RATE, trim=True)
-        port = f"{speed} that the virtual port claims" if self.virtual else f"{speed} port"
-        return f"{100 * rate / self.speed:.{1 if rate < 0.1 * self.speed else 0}f}% of the {port}"
+        share = f"{100 * rate / self.speed:.{1 if rate < 0.1 * self.speed else 0}f}%"
+        if self.virtual:
+            return Reason("share_of_virtual_port", t"{share} of the {speed} that the virtual port claims")
+        return Reason("share_of_port", t"{share} of the {speed} port")
 
 
 def of_interface(facts: dict[str, Any]) -> Port:

@@ -13,6 +13,10 @@ SLACK_SECONDS = 300  # for a job to start and end, and for a server to wait for 
 UTILIZATION = "watch.jsonl"
 
 
+def _at_peer(peer: str, error: Unmeasurable) -> Unmeasurable:
+    return Unmeasurable("at_peer", t"its peer {peer}: {error.why}")
+
+
 class Schedule:
     def __init__(self, measure: BetweenHosts[Any], collector: Collector) -> None:
         self._measure, self._collector = measure, collector
@@ -34,7 +38,9 @@ class Schedule:
         for planned in self._collector.rounds:
             peer = planned.method.peer or ring(context.hosts)[host]
             if peer in context.peers and len(context.hosts) > 1:
-                raise Unmeasurable(f"{peer} takes one test at a time; for a total, list it under `hosts` instead")
+                raise Unmeasurable(
+                    "peer_one_at_a_time", t"{peer} takes one test at a time; for a total, list it under `hosts` instead"
+                )
             self._test(planned, Pair(host, planned.name, host, peer))
 
     def _with_named_peer(self, planned: PlannedRound) -> None:
@@ -53,8 +59,8 @@ class Schedule:
         hosts = [host for host in hosts if host in partners]
         failures = self._in_waves(planned, [Pair(host, f"{name}.first", host, partners[host]) for host in hosts])
         merits = {host: self._merit(planned, host, "first") for host in partners}
-        helpers = stand_ins(partners, merits, self._measure.margin)
-        doubted = {host: helpers[host] for host in hosts if host in helpers and helpers[host][0]}
+        substitutes = stand_ins(partners, merits, self._measure.margin)
+        doubted = {host: substitutes[host] for host in hosts if host in substitutes and substitutes[host][0]}
         self._in_waves(planned, [Pair(host, f"{name}.second", host, other) for host, (other, _) in doubted.items()])
         seconds = {host: self._merit(planned, host, "second") for host in doubted}
         controls = {
@@ -72,7 +78,8 @@ class Schedule:
             files = {UTILIZATION: shown.content(UTILIZATION)} if shown and shown.names(UTILIZATION) else {}
             control = controls[host].client if host in controls else ""
             facts = {"partner": partners[host], "control": control, "compared": len(merits) > 2}
-            collector.store(host, name, facts | {"failure": str(failures.get(host, ""))}, files)
+            why = failures[host].why if host in failures else None
+            collector.store(host, name, facts | {"failure": str(why or ""), "why": why and why.as_data()}, files)
 
         collector.at_once(conclude, hosts)
 
@@ -91,7 +98,7 @@ class Schedule:
         def choose(host: str) -> None:
             collector.address(host)  # raises what kept it from answering
             if host not in partners:
-                raise Unmeasurable("no other host of this clause answers, so there is none to test with")
+                raise Unmeasurable("no_partner", t"no other host of this clause answers, so there is none to test with")
             collector.store(host, f"{name}.partner", {"partner": partners[host]})
 
         collector.at_once(choose, hosts)
@@ -115,12 +122,12 @@ class Schedule:
         return self._measure.merit_of(planned.method, self._collector.stored(host, f"{planned.name}.{test}"))
 
     def _test(self, planned: PlannedRound, pair: Pair) -> None:
-        """The server lives exactly as long as its question is open, and the client is the answer."""
+        """The server's job asks the controller to run the client, and listens until the controller answers."""
         collector, measure, method = self._collector, self._measure, planned.method
         try:
             address, port = collector.address(pair.server)
         except Unmeasurable as error:
-            raise Unmeasurable(f"its peer {pair.server}: {error}") from None
+            raise _at_peer(pair.server, error) from None
         args = measure.arguments(method) | {"peer": pair.server, "address": address, "peer_port": port}
         limit = measure.longest(method) + SLACK_SECONDS
         failures: list[Unmeasurable] = []
@@ -144,6 +151,6 @@ class Schedule:
                 served.valid()
             except Unmeasurable as error:
                 if not collector.stored(pair.owner, pair.name):
-                    failures.append(Unmeasurable(f"its peer {pair.server}: {error}"))
+                    failures.append(_at_peer(pair.server, error))
         if failures:
             raise failures[0]
