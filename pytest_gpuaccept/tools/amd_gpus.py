@@ -21,7 +21,7 @@ def model_of(*names: Any) -> str | None:
 
 
 def virtualization_of(model: str | None) -> str | None:
-    """A virtual function has a device id, and so a name, of its own."""
+    """As `Gpu.virtualization`. The model tells, since a virtual function has its own device id and name."""
     if model and re.search(r"\b(VF|MxGPU)\b", model):
         return "function"
     return "none" if model and re.search("Instinct|Radeon", model) else None
@@ -44,8 +44,8 @@ def whole_gpus(entries: list[Gpu]) -> list[Gpu]:
         whole = entry.partition == "" or not entry.address
         devices[entry.name if whole else str(entry.address)[:-1]].append(entry)
     gpus = []
-    for partitions in devices.values():
-        first, parts = partitions[0], Reason("partition_count", t"{len(partitions)} partitions")
-        gpus.append(replace(first, partition=first.partition or parts) if len(partitions) > 1 else first)
+    for parts in devices.values():
+        partition = parts[0].partition or Reason("partition_count", t"{len(parts)} partitions")
+        gpus.append(replace(parts[0], partition=partition) if len(parts) > 1 else parts[0])
     # An MI250 shows each of its two dies as a GPU.
     return [replace(gpu, card=gpu.name) if gpu.model and "MI250" not in gpu.model else gpu for gpu in gpus]

@@ -66,7 +66,7 @@ def number(value: Any, unit: str = "") -> float | None:
 
 
 def size(value: Any, unit: str = "MB") -> float | None:
-    """In bytes. No GPU has no memory, so 0 is a way of not knowing."""
+    """The size in bytes; None if it is not given. Tools print 0 for a memory size that they do not know."""
     amount = _amount(value)
     return (amount[0] * _SIZES.get(amount[1] or unit.upper(), 0) or None) if amount else None
 
@@ -102,7 +102,7 @@ def first_json(text: str, tool: str) -> Any:
 
 
 def within(document: Any, *keys: str) -> Any:
-    """A whole section may be the text `N/A`."""
+    """The value under these nested keys; None if a level is missing, or is text such as `N/A`."""
     for key in keys:
         document = document.get(key) if isinstance(document, dict) else None
     return document

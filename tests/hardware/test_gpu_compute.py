@@ -173,7 +173,7 @@ def test_diagnostic(statuses, details, value, doubt, old):
     label = diagnostic(Round.of(files), Survey("nvidia-smi", nvidia_smi.parse_gpus(nvidia_xml({}, {}))))
     assert not isinstance(label, Unknown)
     assert (label.value, bool(label.doubt)) == (value, bool(doubt))
-    assert doubt in label.doubt
+    assert doubt in str(label.doubt or "")
 
 
 @pytest.mark.parametrize(("error_id", "blamed"), [(29, False), (51, False), (85, True)])

@@ -51,7 +51,8 @@ def test_real_nvidia_reports(name, count, model, mib, driver, watts, generation,
     ],
 )
 def test_real_nvlink_reports(name, expected):
-    assert nvidia_smi.parse_nvlinks(sample(f"nvidia-smi-nvlink/{name}.txt")) == expected
+    links = nvidia_smi.parse_nvlinks(sample(f"nvidia-smi-nvlink/{name}.txt"))
+    assert {gpu: rates if isinstance(rates, list) else str(rates) for gpu, rates in links.items()} == expected
 
 
 @pytest.mark.parametrize(

@@ -174,4 +174,4 @@ def test_a_private_way_to_a_public_name_is_not_public_bandwidth(url, local, doub
     evidence = Round.of({name: json.dumps(content).encode() for name, content in files.items()})
     reading = MEASURE.read_round(EgressMethod(url=url), evidence)["bandwidth"]
     assert (reading.low > 0) == (not doubt)
-    assert doubt in reading.doubt
+    assert doubt in str(reading.doubt or "")

@@ -172,7 +172,7 @@ def test_a_burst_is_told_from_the_guarantee_and_shown_beside_the_port_rate():
     findings = read(iperf3_report([1_000_000_000] * 4 + [250_000_000] * 6))
     names = ("peak_bandwidth", "sustained_bandwidth", "burst_duration", "retransmits")
     assert [findings[name].value for name in names] == pytest.approx([1e9, 2.5e8, 4, 3])
-    assert findings["peak_bandwidth"].note == "8.0% of the 100GbE port; with provider"
+    assert str(findings["peak_bandwidth"].note) == "8.0% of the 100GbE port; with provider"
     assert not findings["sustained_bandwidth"].doubt
 
 
@@ -190,7 +190,7 @@ def test_our_own_limits_cannot_fail_a_link(report, busy, why):
     reading = read(report, busy)["bandwidth"]
     assert reading.high == float("inf")
     assert reading.low > 0.9 * reading.value
-    assert why in reading.doubt
+    assert why in str(reading.doubt or "")
 
 
 def test_a_log_too_coarse_to_show_a_stall_proves_nothing():

@@ -11,7 +11,7 @@ from ...tools.gpus import Gpu
 from ...verdict.reading import Findings, Label, Part, Reading, Unknown
 from ..base import Context, Footprint, JobSpec, Measure
 from ..gpu.links import link_findings
-from ..gpu.survey import GpuMethod, Survey, amount, identity_of
+from ..gpu.survey import PCIE_WIDTH, GpuMethod, Survey, amount, identity_of
 from ..method import Limits
 from ..wording import with_commas
 
@@ -180,7 +180,7 @@ _PER_GPU: dict[str, tuple[Reason, Callable[[Gpu], Part | None]]] = {
     "memory": (Reason("gpu_memory", t"memory"), _memory),
     "free_memory": (Reason("gpu_free_memory", t"free memory"), _free_memory),
     "power_limit": (Reason("gpu_power_limit", t"power limit"), lambda gpu: amount(gpu.power_limit)),
-    "pcie_width": (Reason("gpu_pcie_width", t"PCIe width"), _pcie_width),
+    "pcie_width": (PCIE_WIDTH, _pcie_width),
     "ecc": (Reason("gpu_ecc", t"ECC mode"), lambda gpu: None if gpu.ecc is None else Label.yes_no(gpu.ecc)),
     "uncorrected_errors": (Reason("gpu_uncorrected_errors", t"error counts"), _uncorrected_errors),
     "lifetime_errors": (

@@ -16,7 +16,7 @@ from ...verdict.reading import Finding, Findings, Label, Part, Unknown
 from ..base import Context, Footprint, JobSpec, Measure
 from ..gpu.diagnostic import diagnostic
 from ..gpu.loads import Load
-from ..gpu.survey import GpuMethod, Index, Survey, amount, identity_of
+from ..gpu.survey import PCIE_WIDTH, GpuMethod, Index, Survey, amount, identity_of
 from ..method import Limits, TimedMethod
 from ..roles import Role
 from ..wording import with_commas
@@ -159,7 +159,7 @@ def _rates(method: ComputeMethod, load: Load) -> dict[str, list[Part]]:
 
 def _under_load(method: ComputeMethod, evidence: Round, before: Survey) -> Findings:
     def judged(phase: str, what: Reason, read: Callable[[list[Gpu]], Part | None]) -> Finding:
-        """`read` is given all the looks at one GPU."""
+        """One part for each GPU. `read` is given all that the maker's tool said of it during the phase."""
         try:
             looks = [Survey.of(evidence, f"{phase}-{number}.").gpus for number in range(len(method.looks[phase]))]
         except Unmeasurable as error:
@@ -170,12 +170,9 @@ def _under_load(method: ComputeMethod, evidence: Round, before: Survey) -> Findi
 
     findings: Findings = {}
     if "host_copy" in method.loads:
-        findings["pcie_generation"] = judged(
-            "to_gpu", Reason("gpu_pcie_generation", t"PCIe generation"), lambda at: amount(at[0].pcie_generation)
-        )
-        findings["pcie_width"] = judged(
-            "to_gpu", Reason("gpu_pcie_width", t"PCIe width"), lambda at: amount(at[0].pcie_width)
-        )
+        generation = Reason("gpu_pcie_generation", t"PCIe generation")
+        findings["pcie_generation"] = judged("to_gpu", generation, lambda at: amount(at[0].pcie_generation))
+        findings["pcie_width"] = judged("to_gpu", PCIE_WIDTH, lambda at: amount(at[0].pcie_width))
     if "matrix" in method.loads:
         findings["throttled"] = judged("matrix", Reason("gpu_slowdowns", t"reasons for slowing down"), _throttled)
     return findings

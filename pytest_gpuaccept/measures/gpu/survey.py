@@ -18,6 +18,7 @@ from ...verdict.reading import Part, Reading, Unknown
 from ..method import Method
 
 VENDORS = {"nvidia-smi": "nvidia", "amd-smi": "amd", "rocm-smi": "amd", "npu-smi": "ascend"}
+PCIE_WIDTH = Reason("gpu_pcie_width", t"PCIe width")
 Index = Annotated[int, Field(ge=0), quantity(COUNT, whole=True), WithJsonSchema({"type": ["string", "number"]}), COUNT]
 
 

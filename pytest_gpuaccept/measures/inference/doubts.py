@@ -29,7 +29,7 @@ class Doubt:
 
 
 def opened(reading: Reading, group: str, doubts: Iterable[Doubt]) -> Reading:
-    """Repeats give the same doubt with other figures, so each end is opened by the first only."""
+    """The reading, with each biased end opened. Only the first doubt is named, as repeats give much the same."""
     doubts = list(doubts)
     flattered = next((doubt.why for doubt in doubts if group in doubt.flatters), None)
     hurt = next((doubt.why for doubt in doubts if group in doubt.hurts), None)

@@ -82,7 +82,7 @@ class RequestLog:
 
     @cached_property
     def output_tokens(self) -> Floats:
-        """A failed request has none, and no request more than it asked for."""
+        """Each request's output tokens: none if it failed, and never more than it asked for."""
         return np.where(self.ok, np.clip(self["output_tokens"], 0, self["asked_output_tokens"]), 0)
 
     @cached_property
@@ -137,7 +137,7 @@ class RequestLog:
         return Series(moments[order], np.concatenate([[0.0], np.cumsum(levels[:-1] * np.diff(moments[order]))]))
 
     def _per_token(self) -> Timing:
-        """Not a number for a reply of one token."""
+        """The time per output token after the first; NaN for a reply of one token."""
         gaps = np.where(self.output_tokens > 1, self.output_tokens - 1, np.nan)
         span = self["last_token"] - self["first_token"]
         # Tokens that all came in one piece were held back somewhere, and may have taken the whole wait to make.

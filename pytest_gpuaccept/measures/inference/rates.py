@@ -56,7 +56,7 @@ def _rate(logs: Sequence[RequestLog], amounts: Sequence[Floats], start: str, end
     rate = mean_of(_in_pieces(whole, BATCHES))
     moments = (np.arange(CURVE_POINTS) + 0.5) * whole.seconds / CURVE_POINTS
     rate = replace(rate, over_time=Curve(tuple(moments.tolist()), tuple(_in_pieces(whole, CURVE_POINTS))))
-    if all(_was_all_on_offer(log, each) for log, each in zip(logs, amounts, strict=True)):
+    if all(_kept_up_with_trace(log, each) for log, each in zip(logs, amounts, strict=True)):
         return rate.may_be_higher(
             Reason("trace_too_light", t"the server kept up with all that the trace offered; raise `speed`")
         )
@@ -76,7 +76,7 @@ def _in_pieces(series: Series, count: int) -> list[float]:
     return rates
 
 
-def _was_all_on_offer(log: RequestLog, amounts: Floats) -> bool:
+def _kept_up_with_trace(log: RequestLog, amounts: Floats) -> bool:
     """At a trace's own times, a server with no backlog shows the trace's rate and not its own."""
     if log.args["concurrency"] or (log.ok & (amounts > 0)).mean() < 0.99:
         return False

@@ -76,7 +76,8 @@ def ports_in(evidence: Round) -> list[Port]:
     """Each physical port once, although it may be both an interface and an RDMA device."""
     interfaces = {each["name"]: of_interface(each) for each in evidence.facts["interfaces"]}
     kernel = {(each["name"], each["number"]): each for each in evidence.facts["rdma"]}
-    listed = parse_ports(evidence.output("ibstat")) if evidence.steps.get("ibstat", {}).get("exit") == 0 else []
+    ibstat = evidence.steps.get("ibstat")
+    listed = parse_ports(evidence.output("ibstat")) if ibstat and ibstat.get("exit") == 0 else []
     ports = []
     for port in listed or map(of_rdma, kernel.values()):
         facts = kernel.get((port.device, port.number), {})
