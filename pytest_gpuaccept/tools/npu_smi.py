@@ -28,9 +28,8 @@ def _rows(text: str) -> list[Row]:
         text = re.sub(r"^(\|[^|\n]*)\|(?=(?:[^|\n]*\|){3}\s*$)", r"\1 ", text, flags=re.MULTILINE)
     header = re.search(r"^\| *NPU +(ID +)?Name *\|", text, re.MULTILINE)
     if not header:
-        raise Unmeasurable(
-            "npu_smi_no_table", t"npu-smi printed no table of chips, but {one_line(text, 120) or NOTHING}"
-        )
+        said = one_line(text, 120) or NOTHING
+        raise Unmeasurable("npu_smi_no_table", t"npu-smi printed no table of chips, but {said}")
     lines = [line.strip() for line in text[header.start() :].splitlines() if line.strip()]
     end = next((number for number, line in enumerate(lines) if "Process id" in line), len(lines))
     while end and not lines[end - 1].startswith(("|", "+")):

@@ -44,9 +44,8 @@ _WITHOUT_MIG = re.compile(
 def parse_gpus(text: str) -> list[Gpu]:
     start, end = text.find("<nvidia_smi_log>"), text.rfind("</nvidia_smi_log>")
     if start < 0:
-        raise Unmeasurable(
-            "nvidia_smi_no_xml", t"nvidia-smi printed no XML report, but {one_line(text, 120) or NOTHING}"
-        )
+        said = one_line(text, 120) or NOTHING
+        raise Unmeasurable("nvidia_smi_no_xml", t"nvidia-smi printed no XML report, but {said}")
     try:
         # From the root element on, so that no entity can be declared.
         root = ElementTree.fromstring(text[start : max(end, start)] + "</nvidia_smi_log>" * (end > start))
