@@ -161,7 +161,7 @@ def read(report, busy=None, **keys):
         "args": {"server": None, "peer": "provider"},
         "facts": {"route": route, "cpus": 64, "together": 0},
         "steps": [{"name": "iperf3-0", "exit": 0, "started": 0, "seconds": 10}],
-        "others": busy and {"before": {"network": busy}, "during": {"network": busy}, "loads": ["network"]},
+        "others": {"before": {"network": busy}, "during": {"network": busy}, "loads": ["network"]} if busy else {},
     }
     evidence = Round.of({"job.json": json.dumps(record).encode(), "iperf3-0.stdout": report.encode()})
     keys = {"peer": "provider", "duration": 10, "warmup": 0, "streams": 1, "direction": "receive", **keys}
