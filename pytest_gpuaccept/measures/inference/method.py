@@ -66,7 +66,7 @@ class InferenceMethod(Method):
     """The controller's environment variable that holds the API key. Without it no key is sent."""
     ca_file: Annotated[HostPath, Role.HOST_FILE] | None = None
     """Certificates on the host to trust for an `https` endpoint, instead of the system's."""
-    metrics_url: Url | None = None
+    metrics_url: Annotated[Url, Role.ENDPOINT] | None = None
     """Where the server's Prometheus counters are. By default `/metrics` beside the endpoint."""
     trace: LocalFile | None = None
     """A request trace on the controller. Its lengths and prefix hashes are replayed with generated text, and its real
