@@ -56,7 +56,7 @@ class Survey:
         silent = [vendor for vendor in failures if vendor not in answers and vendor in evidence.facts["vendors_on_bus"]]
         if silent or not answers:
             why = joined(*(failure for vendor in silent or failures for failure in failures[vendor]))
-            raise Unmeasurable.because(why or Reason("no_gpu_tool", t"no GPU tool was run"))
+            raise Unmeasurable.because(why or Reason("gpu_tool_not_run", t"no GPU tool was run"))
         return next(iter(answers.values()))
 
     def each(self, what: Reason, read: Callable[[Gpu], Part | None]) -> list[Part]:
