@@ -67,7 +67,7 @@ def _overlap(logs: Sequence[RequestLog], parts: Sequence[Series]) -> Series:
     whole = added(parts, [log.evidence.facts["began"] - log.evidence.facts["together"] for log in logs])
     if whole.seconds < 0.5 * max(part.seconds for part in parts):
         raise Unmeasurable(
-            "short_overlap", t"one host's load ended before another's was half done, so there is no total"
+            "inference_no_total", t"one host's load ended before another's was half done, so there is no total"
         )
     return whole
 
