@@ -111,13 +111,12 @@ class Promises:
     @cached_property
     def remote_paths(self) -> set[str]:
         """The paths that the contract itself says are on a network filesystem."""
-        remote = set()
-        for each in self.all:
-            if isinstance(method := each.terms.method, VolumeMethod):
-                types = each.choices if each.name == "filesystem" else (method.filesystem or "",)
-                if all(name.lower().startswith(NETWORK_FILESYSTEMS) for name in types):
-                    remote.add(each.path)
-        return remote
+        named = (
+            (each.path, each.choices if each.name == "filesystem" else (method.filesystem or "",))
+            for each in self.all
+            if isinstance(method := each.terms.method, VolumeMethod)
+        )
+        return {path for path, types in named if all(each.lower().startswith(NETWORK_FILESYSTEMS) for each in types)}
 
     def of(self, measures: str, metrics: str = ".*", guaranteed: bool = False) -> list[Promise]:
         """The promises whose measure and metric match these regular expressions."""

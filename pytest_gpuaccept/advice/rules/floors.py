@@ -16,16 +16,11 @@ STEADY_IOPS = "(sustained_)?iops"
 
 def _load(promise: Promise) -> tuple[object, ...]:
     """What a floor must have in common with a peak to stand under it."""
-    match promise.terms.method:
-        case IoMethod(pattern=pattern):
-            return promise.measure, promise.path, pattern.endswith("write")
-        case ThroughputMethod(peer=peer, direction=direction):
-            return promise.measure, peer, direction
-        case EgressMethod(direction=direction):
-            return promise.measure, direction
-        case PeerMethod(peer=peer):
-            return promise.measure, peer
-    return promise.measure, promise.path
+    method = promise.terms.method
+    writes = isinstance(method, IoMethod) and method.pattern.endswith("write")
+    peer = method.peer if isinstance(method, PeerMethod) else None
+    direction = method.direction if isinstance(method, (ThroughputMethod, EgressMethod)) else None
+    return promise.measure, promise.path, writes, peer, direction
 
 
 def _rate(promise: Promise) -> str:
