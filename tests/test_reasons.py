@@ -21,19 +21,37 @@ def called(node):
     return node.attr if isinstance(node, ast.Attribute) else getattr(node, "id", None)
 
 
-@functools.cache
-def calls_with_a_code():
-    """Each with its `file:line`. errors.py is left out, since it only hands its callers' codes on."""
-    nodes = [(path, node) for path in sorted(PACKAGE.rglob("*.py")) for node in ast.walk(ast.parse(path.read_text()))]
-    bases = {node.name: set(map(called, node.bases)) for _, node in nodes if isinstance(node, ast.ClassDef)}
-    kinds = {"Reason", "Unmeasurable", "Refusal"}
+def calls_of(kinds, paths):
+    """The calls of these classes and their subclasses, each with its `file:line`."""
+    trees = {path: list(ast.walk(ast.parse(path.read_text()))) for path in paths}
+    classes = (node for nodes in trees.values() for node in nodes if isinstance(node, ast.ClassDef))
+    bases = {node.name: set(map(called, node.bases)) for node in classes}
     while subclasses := {name for name, own in bases.items() if own & kinds} - kinds:
         kinds |= subclasses
     return [
-        (f"{path.relative_to(ROOT)}:{node.lineno}", node)
-        for path, node in nodes
-        if isinstance(node, ast.Call) and called(node.func) in kinds and path != PACKAGE / "errors.py"
+        (f"{path.relative_to(ROOT)}:{node.lineno}", with_wording_in_place(node, nodes))
+        for path, nodes in trees.items()
+        for node in nodes
+        if isinstance(node, ast.Call) and called(node.func) in kinds
     ]
+
+
+def with_wording_in_place(call, nodes):
+    """A long wording may be given a name just before the call."""
+    if len(call.args) > 1 and isinstance(name := call.args[1], ast.Name):
+        for node in nodes:
+            if isinstance(node, ast.Assign) and called(node.targets[0]) == name.id:
+                call.args[1] = node.value if 0 < call.lineno - node.end_lineno <= 3 else call.args[1]
+    return call
+
+
+@functools.cache
+def calls_with_a_code():
+    """errors.py is left out, since it only hands its callers' codes on."""
+    agent = set((PACKAGE / "agent").rglob("*.py"))
+    controller = set(PACKAGE.rglob("*.py")) - agent
+    calls = calls_of({"Failure", "Refusal"}, sorted(agent)) + calls_of({"Reason", "Unmeasurable"}, sorted(controller))
+    return [(place, call) for place, call in calls if not place.startswith("pytest_gpuaccept/errors.py:")]
 
 
 def code_of(call):
@@ -49,7 +67,7 @@ def wording_of(call):
             return "".join(
                 part.value if isinstance(part, ast.Constant) else f"{{{_name_of(part.str)}}}" for part in parts
             )
-        case [ast.Constant(value=str(words))] if called(call.func) == "Refusal":
+        case [ast.Constant(value=str(words))] if called(call.func) in ("Failure", "Refusal", "Interrupted"):
             return words
     return None
 
