@@ -12,6 +12,7 @@ from typing import Any
 from ..collect.inquiry import Inquiry
 from ..errors import Unmeasurable
 from ..hosts.inventory import Host, Inventory
+from ..language.limits import Range
 from ..language.text import listed, one_line
 from ..language.units import SIZE, show
 from ..measures.catalog.host import HIDDEN
@@ -187,7 +188,7 @@ def _too_few_machines(
         for host in each.hosts:
             machines[boot_ids[host] or host].append(host)
         limit = each.terms.requirements[0].limit
-        if len(machines) < getattr(limit, "low", 0):
+        if isinstance(limit, Range) and len(machines) < limit.low:
             twins = next((f" ({listed(hosts)} are one)" for hosts in machines.values() if len(hosts) > 1), "")
             problem = f"the contract is for {limit} servers, and the hosts file leads to {len(machines):,}{twins}"
             yield ("obstacle", f"{problem}; list every leased server there"), [], [each.clause.id]

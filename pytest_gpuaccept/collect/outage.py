@@ -118,8 +118,10 @@ class Outage:
             seconds = connection.host.entry.timeout
             connection.reconnect(seconds if event.manual else min(seconds, PROBE_SECONDS), event.replaces_host)
         except WrongHostKey as error:
-            hint = t"{error.why}; if {self._name} brings a new key, give it `replaces_host: yes`"
-            connection.failure = error if event.replaces_host else WrongHostKey("event_new_key", hint)
+            hint = Reason(
+                "event_new_key", t"{error.why}; if {self._name} brings a new key, give it `replaces_host: yes`"
+            )
+            connection.failure = error if event.replaces_host else WrongHostKey.because(hint)
             if not event.manual:
                 raise connection.failure from None
             return connection.failure
@@ -147,14 +149,17 @@ class Outage:
         """Only a host that went down on a good trigger, and stayed down, is the provider's failure."""
         event = self._name
         if obstacle:
-            wording = t"the host did not come back from {event}: {obstacle.why}"
-            self._connection.failure = HostError("host_gone_since_event", wording)
+            self._connection.failure = HostError(
+                "host_gone_since_event", t"the host did not come back from {event}: {obstacle.why}"
+            )
         if self._failure:
-            wording = t"the event {event} could not be triggered ({self._failure.summary})"
-            raise Unmeasurable("event_not_triggered", wording)
+            raise Unmeasurable(
+                "event_not_triggered", t"the event {event} could not be triggered ({self._failure.summary})"
+            )
         if not obstacle:
-            wording = t"the event {event} left no trace: the host kept its boot id and its process 1"
-            raise Unmeasurable("event_left_no_trace", wording)
+            raise Unmeasurable(
+                "event_left_no_trace", t"the event {event} left no trace: the host kept its boot id and its process 1"
+            )
         if not isinstance(obstacle, Unreachable):
             raise Unmeasurable("unusable_after_event", t"after the event {event}, {obstacle.why}")
         return Arrival(False, last_absent, self._elapsed(), 0, timed=True)

@@ -70,8 +70,11 @@ class Link:
                 ended = Reason("login_ended", t"the login ended without running our command")
                 if said := one_line(complaints):
                     ended = Reason("login_ended_saying", t"{ended} ({said})")
-                wording = t"{ended}; if this is a provider's SSH proxy, use the host's direct port"
-                raise Unreachable("login_without_shell", wording, complaints) from None
+                raise Unreachable(
+                    "login_without_shell",
+                    t"{ended}; if this is a provider's SSH proxy, use the host's direct port",
+                    complaints,
+                ) from None
         del self._received[: at + len(bootstrap.READY)]
 
     def _fill(self) -> None:

@@ -46,8 +46,9 @@ class CommandPipe:
         except OSError as error:
             self.stream.close()
             self._stderr.close()
-            wording = t"{argv[0]} cannot be started on the controller: {error.strerror}"
-            raise HostError("login_command_missing", wording) from None
+            raise HostError(
+                "login_command_missing", t"{argv[0]} cannot be started on the controller: {error.strerror}"
+            ) from None
         finally:
             theirs.close()
 

@@ -168,11 +168,14 @@ def _explained(settings: SshSettings, transport: paramiko.Transport | None = Non
         if isinstance(error, HostError):
             raise
         if isinstance(error, paramiko.ssh_exception.IncompatiblePeer):
-            wording = t"{one_line(str(error))}; set `via: [ssh, {settings.alias}]` in the hosts file to use OpenSSH"
-            raise HostError("ssh_incompatible", wording) from None
+            raise HostError(
+                "ssh_incompatible",
+                t"{one_line(str(error))}; set `via: [ssh, {settings.alias}]` in the hosts file to use OpenSSH",
+            ) from None
         said = getattr(error, "strerror", None) or str(error)
         cause = one_line(said) or Reason("ssh_closed", t"the connection closed")
         if isinstance(error, TimeoutError) or "No existing session" in said:
             cause = Reason("ssh_timeout", t"no answer in time")
-        wording = t"cannot reach {settings.hostname} port {settings.port}: {cause}"
-        raise Unreachable("ssh_unreachable", wording, said) from None
+        raise Unreachable(
+            "ssh_unreachable", t"cannot reach {settings.hostname} port {settings.port}: {cause}", said
+        ) from None

@@ -86,8 +86,9 @@ def _ask_openssh(alias: str, user: str | None, port: str | None, config: Path | 
     except subprocess.TimeoutExpired:
         raise HostError("ssh_config_hangs", t"`ssh -G {alias}` did not answer; check the SSH configuration") from None
     if done.returncode:
-        wording = t"the SSH configuration cannot be read: {one_line(done.stderr)}"
-        raise HostError("ssh_config_unreadable", wording, done.stderr)
+        raise HostError(
+            "ssh_config_unreadable", t"the SSH configuration cannot be read: {one_line(done.stderr)}", done.stderr
+        )
     options: dict[str, list[str]] = {}
     for line in done.stdout.splitlines():
         name, _, value = line.partition(" ")
