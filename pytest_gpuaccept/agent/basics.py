@@ -11,7 +11,6 @@ from typing import Any, List
 
 SETUP_SECONDS = 3600  # how long a clause's `setup` may run
 PROBE_PATIENCE = 1.0  # seconds after which a round trip is lost
-DEFERRED = "deferred: "  # begins the error of a round that gave way to the tenant
 STAGES = "pipeline statuses:"  # begins the last line that a failed pipeline prints
 NO_MATCH = 213  # given to a tenant's `grep` that finds nothing; neither a signal nor a usual status
 MOST_FRAMES = 20  # of a stored traceback
@@ -104,10 +103,6 @@ def read_lines(path: str) -> list[Any]:
             with contextlib.suppress(ValueError):
                 values.append(json.loads(line))
     return values
-
-
-def how_it_ended(name: str, status: int | None, stdout: str, stderr: str) -> str:
-    return str(program_failure(name, status, stdout, stderr))
 
 
 def program_failure(name: str, status: int | None, stdout: str, stderr: str) -> Refusal:

@@ -41,7 +41,7 @@ def survey(job: Job, prefix: str = "", links: bool = False, full: bool = True) -
     if not any(present):
         names = ", ".join(tool for tools in wanted for tool in tools)
         raise Refusal(
-            "no_gpu_tool",
+            "gpu_tool_missing",
             "no GPU tool ({names}) is on this host; name its folder under `path` in the hosts file",
             names=names,
         )

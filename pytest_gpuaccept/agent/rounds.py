@@ -52,5 +52,6 @@ def explain(error: BaseException) -> Failure:
         return Failure("host_file_error", "{path}: {said}", path=error.filename, said=error.strerror or error)
     if isinstance(error, OSError):
         return Failure("host_system_error", "on the host: {said}", said=error.strerror or error)
-    wording, frames = "gpuaccept's own agent failed ({exception}: {said})", frames_of(error)[-MOST_FRAMES:]
+    wording = "gpuaccept's own agent failed ({exception}: {said})"
+    frames = frames_of(error)[-MOST_FRAMES:]
     return Failure("agent_crashed", wording, exception=type(error).__name__, said=error, traceback=frames)

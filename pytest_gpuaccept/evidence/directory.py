@@ -11,7 +11,7 @@ from typing import Any
 
 from ..agent.basics import utc
 from ..errors import Unmeasurable
-from ..reasons import LEGACY, Reason
+from ..reasons import Reason
 from .files import UNFINISHED, read_json, write_json, write_whole
 from .record import as_failure, reason_in
 from .round import RECORD, Round
@@ -39,7 +39,7 @@ class EvidenceDir:
         write_json(self.folder / name / RECORD, {"status": "done", "started": now, "utc": utc(now), **record})
 
     def put_failure(self, name: str, why: Reason) -> None:
-        self.put(name, {"status": "error", **as_failure(LEGACY(why))})
+        self.put(name, {"status": "error", **as_failure(why)})
 
     @property
     def trouble(self) -> Reason | None:
@@ -49,7 +49,7 @@ class EvidenceDir:
 
     def note_trouble(self, why: Reason) -> None:
         path = self.folder / "trouble.json"
-        write_json(path, [*read_json(path, []), {"utc": utc(time.time()), **as_failure(LEGACY(why))}])
+        write_json(path, [*read_json(path, []), {"utc": utc(time.time()), **as_failure(why)}])
 
 
 class Delivery:

@@ -8,7 +8,7 @@ from ..errors import Unmeasurable
 from ..evidence.record import on_host
 from ..evidence.round import Round
 from ..language.text import one_line
-from ..reasons import LEGACY, Reason
+from ..reasons import Reason
 from ..verdict.intervals import over_repeats
 from ..verdict.reading import Findings
 from .base import Context, Terms
@@ -34,7 +34,7 @@ def read_arm(terms: Terms, arm: str, evidence: Evidence, context: Context, total
 def comparable(terms: Terms, main: Findings, baseline: Findings) -> Findings:
     """The baseline's findings, unless it carried another load."""
     if baseline and (why := terms.measure.unlike(main, baseline)):
-        raise Unmeasurable.because(LEGACY(why))
+        raise Unmeasurable.because(why)
     return terms.measure.as_baseline(baseline)
 
 

@@ -112,7 +112,7 @@ def _find_python(job: Job, program: str) -> tuple[list[str], dict[str, Any]]:
         why = Failure("torch_no_gpu", "PyTorch {version} sees no GPU", version=seen["torch"]) if seen else _cause(probe)
         lacks_torch = isinstance(why, str) and "No module named 'torch'" in why
         faults.append((lacks_torch, Failure("python_unfit", "{python}: {why}", python=python, why=why)))
-    telling = min(faults, key=lambda fault: fault[0])[1] if faults else Failure("no_python", "there is none")
+    telling = min(faults, key=lambda fault: fault[0])[1] if faults else Failure("no_python_tried", "there is none")
     raise Refusal(
         "no_pytorch",
         "no Python here has a PyTorch that sees a GPU ({telling}); name the folder of one under `path` in the hosts "
