@@ -41,7 +41,7 @@ def with_wording_in_place(call, nodes):
     if len(call.args) > 1 and isinstance(name := call.args[1], ast.Name):
         for node in nodes:
             if isinstance(node, ast.Assign) and called(node.targets[0]) == name.id:
-                call.args[1] = node.value if 0 < call.lineno - node.end_lineno <= 3 else call.args[1]
+                call.args[1] = node.value if 0 < call.lineno - node.end_lineno <= 10 else call.args[1]
     return call
 
 
