@@ -1,3 +1,3 @@
 """Acceptance tests for rented GPU servers."""
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from string.templatelib import Template
 from typing import Self
 
-from .reasons import LEGACY, Reason
+from .reasons import Reason
 
 MOST_MISTAKES_SHOWN = 100
 
@@ -46,9 +46,9 @@ class BadKey(ValueError):
 class Unmeasurable(GpuacceptError):
     """There is no valid reading. This is never the provider's breach, and never a pass."""
 
-    def __init__(self, code: str, wording: Template | None = None) -> None:
+    def __init__(self, code: str, wording: Template) -> None:
         super().__init__()
-        self.why = Reason(code, wording) if wording else LEGACY(code)
+        self.why = Reason(code, wording)
 
     @classmethod
     def because(cls, why: Reason) -> Self:
@@ -63,7 +63,7 @@ class Unmeasurable(GpuacceptError):
 class HostError(Unmeasurable):
     """A host cannot be used, and trying again would not help."""
 
-    def __init__(self, code: str, wording: Template | None = None, complaints: str = "") -> None:
+    def __init__(self, code: str, wording: Template, complaints: str = "") -> None:
         super().__init__(code, wording)
         self.complaints = complaints  # all that the transport printed, of which the message has room for little
 

@@ -36,7 +36,7 @@ class Reason:
         self.values: dict[str, Any] = {}
         for part in wording.interpolations:
             name = _name_of(part.expression)
-            while self.values.setdefault(name, part.value) != part.value:
+            while (taken := self.values.setdefault(name, part.value)) is not part.value and taken != part.value:
                 name += "_"
 
     @classmethod
@@ -82,7 +82,7 @@ class Reason:
 
 def joined(*parts: Reason | None) -> Reason | None:
     """All that are given, each once; None if there is none."""
-    lists = (part.values["reasons"] if part.code == "several" else [part] for part in map(LEGACY, parts) if part)
+    lists = (part.values["reasons"] if part.code == "several" else [part] for part in parts if part)
     reasons = list(dict.fromkeys(reason for each in lists for reason in each))
     return Reason("several", t"{reasons}") if len(reasons) > 1 else next(iter(reasons), None)
 
@@ -105,7 +105,3 @@ def _as_data(value: Any) -> Any:
     if isinstance(value, float) and math.isfinite(value):
         return float(value)  # and not numpy's
     return value if isinstance(value, (int, dict)) or value is None else str(value).encode(errors="replace").decode()
-
-
-def LEGACY(why: Any) -> Any:
-    return Reason("legacy", t"{why}") if isinstance(why, str) and why else why or None

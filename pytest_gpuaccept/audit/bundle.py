@@ -14,8 +14,7 @@ from ..language.text import counted, one_line
 from ..run.assessment import Assessment
 from ..run.folder import RunFolder
 from ..run.manifest import MANIFEST, SIGNATURES, names_in
-from ..run.plan import Case, Measurement
-from ..run.record import Results
+from ..run.record import CaseResult, Results
 from .leaks import Detector
 from .repeat import scripts_for
 from .signatures import NAMESPACE
@@ -58,12 +57,11 @@ class Bundle:
 def write_bundle(folder: RunFolder, target: Path, harmless: list[str]) -> Bundle:
     """`harmless` holds patterns of files that only seem to hold a secret."""
     found = verified(folder, "bundled")
-    assert found.assessment
     assert found.results
     names = sorted(names_in(folder.path))
     _refuse_secrets(folder.path, names, harmless)
     run = _file_name(found.results.run)
-    scripts, failures = _scripts(found.assessment)
+    scripts, failures = _scripts(found.results, found.assessment)
     signature = next((name for name in names if name.startswith(f"{SIGNATURES}/")), None)
     draft = target.with_name(target.name + UNFINISHED)
     try:
@@ -101,21 +99,24 @@ def _refuse_secrets(folder: Path, names: list[str], harmless: list[str]) -> None
         )
 
 
-def _scripts(assessment: Assessment) -> tuple[dict[str, str], list[str]]:
+def _scripts(results: Results, assessment: Assessment | None) -> tuple[dict[str, str], list[str]]:
     """The scripts by name, and the lines that list them under their failures."""
-    failed: dict[tuple[Measurement, str], list[Case]] = defaultdict(list)
-    for case in assessment.plan.cases:
-        if assessment.result(case).verdict == "fail":
-            failed[case.measurement, case.host].append(case)
+    planned = {case.key: case for case in assessment.plan.cases} if assessment else {}
+    failed: dict[tuple[str | None, str], list[CaseResult]] = defaultdict(list)
+    for result in results.cases:
+        if result.verdict == "fail":
+            failed[result.evidence, result.host].append(result)
     scripts: dict[str, str] = {}
-    lines = []
-    for number, ((measurement, _), cases) in enumerate(failed.items(), 1):
-        for result in map(assessment.result, cases):
-            lines.append(f"  Clause {result.clause}, {result.metric} on {result.host}: {result.reason}")
-        for host in cases[0].hosts:
-            found = scripts_for(assessment, cases, host)
+    lines: list[str] = []
+    for number, failures in enumerate(failed.values(), 1):
+        lines += (f"  Clause {each.clause}, {each.metric} on {each.host}: {each.reason}" for each in failures)
+        if not (assessment and (case := planned.get(failures[0].id))):
+            lines.append("    This release cannot read the clause as it was written; its commands are in job.json.")
+            continue
+        for host in case.hosts:
+            found = scripts_for(assessment, case, failures, host)
             for job, text in found.items():
-                stem = f"{number:02}-clause-{measurement.id}-{host}{f'-{job}' if len(found) > 1 else ''}"
+                stem = f"{number:02}-clause-{case.measurement.id}-{host}{f'-{job}' if len(found) > 1 else ''}"
                 name = f"repeat/{_file_name(stem)}.sh"
                 scripts[name] = text
                 lines.append(f"    {name}")

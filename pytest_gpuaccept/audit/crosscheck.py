@@ -8,8 +8,8 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
+from ..contract.agreed import method_changes
 from ..contract.load import read_contract
-from ..contract.model import Methods
 from ..errors import GpuacceptError
 from ..evidence.files import read_json
 from ..evidence.round import RECORD
@@ -20,7 +20,6 @@ from ..run.assessment import Assessment
 from ..run.plan import Measurement
 
 CLOCK_SLACK_SECONDS = 86400  # hosts keep their own time
-NOT_REACHED = "the run ended before this was measured"
 _ROUND = re.compile(r"(evidence/[^/]+/[^/]+/(?:main|baseline)-\d+(?:\.[^/]+)?)/job\.json")
 
 
@@ -36,33 +35,19 @@ class _Filed:
     borrowed: bool
 
 
-def method_changes(before: Methods, after: Methods) -> Iterator[tuple[str, str, Any, Any]]:
-    """The clause, the key and its two values. A key that only one release knows is no change."""
-    before, after = json.loads(json.dumps([before, after]))
-    for clause, variants in after.items():
-        changes: dict[str, tuple[Any, Any]] = {}
-        for old, new in zip(before.get(clause, ()), variants, strict=False):
-            for arm in ("baseline", "main"):
-                was, now = old.get(arm) or {}, new.get(arm) or {}
-                changes |= {key: (was[key], now[key]) for key in now if key in was and was[key] != now[key]}
-        yield from ((clause, key, *values) for key, values in changes.items())
-
-
 class Crosscheck:
-    def __init__(self, assessment: Assessment, hashes: dict[str, str], agreed: Methods | None) -> None:
-        """`agreed` holds the methods that were recorded with the checker's own copy of the contract."""
-        self._assessment, self._hashes, self._agreed = assessment, hashes, agreed
+    def __init__(self, assessment: Assessment, hashes: dict[str, str], has_annex: bool) -> None:
+        """With `has_annex`, run.json has been held to the signed methods, so today's defaults do not matter."""
+        self._assessment, self._hashes, self._has_annex = assessment, hashes, has_annex
         self._record, self._plan = assessment.record, assessment.plan
 
     def faults(self) -> Iterator[str]:
         """What no run would have written."""
-        contract, claimed = self._plan.contract, self._record.contract
-        if (claimed.sha256, claimed.title) != (contract.sha256, contract.title):
+        contract = self._plan.contract
+        if contract.title and contract.title != self._record.contract.title:
             yield "contract.yaml is not the contract that run.json names"
         for clause, key, recorded, written in method_changes(self._record.methods, contract.methods):
             yield f"clause {clause}: run.json has `{key}` as {recorded!r}, but the contract says {written!r}"
-        for clause, key, agreed, used in method_changes(self._agreed or {}, contract.methods):
-            yield f"clause {clause}: the run used {used!r} for `{key}`, but {agreed!r} was agreed"
         yield from self._unaccounted()
         yield from self._other_methods()
         yield from self._copies()
@@ -72,7 +57,8 @@ class Crosscheck:
         for sentence in (sentence for sentence, in_evidence in self._other_defaults if not in_evidence):
             yield f"{sentence}; if that was agreed, give --contract, with its .methods.json beside it"
         if self._record.finished:
-            for case in (case for case in self._plan.cases if self._assessment.result(case).reason == NOT_REACHED):
+            result = self._assessment.result
+            for case in (case for case in self._plan.cases if result(case).why["code"] == "not_reached"):
                 yield f"run.json says that the run is finished, but {case.key} has no evidence, and no reason for it"
         began, ended = self._record.started.timestamp(), (self._record.ended or self._record.started).timestamp()
         times = [each.record["started"] for each in self._filed if "host" in each.record and not each.borrowed]
@@ -117,9 +103,11 @@ class Crosscheck:
     def _other_defaults(self) -> list[tuple[str, bool]]:
         """Keys that the contract leaves open and run.json fills otherwise than this release, as an earlier one may
         have; and whether the jobs' own records show them."""
+        if self._has_annex:
+            return []
         contract, found = self._plan.contract, []
         defaults = read_contract(YamlFile(contract.file.name, contract.file.content)).methods
-        for clause, key, default, used in method_changes(defaults, contract.methods) if self._agreed is None else ():
+        for clause, key, default, used in method_changes(defaults, contract.methods):
             measurements = {self._plan.measurement_of[terms] for terms in contract.terms(clause)}
             jobs = [each.record.get("args", {}) for each in self._filed if each.measurement in measurements]
             sentence = f"clause {clause} leaves `{key}` to its default of {default!r}, but run.json has {used!r}"
@@ -128,8 +116,10 @@ class Crosscheck:
 
     def _unaccounted(self) -> Iterator[str]:
         """A host, a repeat or a case that was struck from run.json leaves its evidence behind."""
+        refused = {clause.id for clause in self._plan.contract.clauses if not clause.variants}
         for place in sorted(set(self._places) - {each.place for each in self._filed}):
-            yield f"{place} is of a host, clause or repeat that run.json leaves out"
+            if place.split("/")[1].partition("~")[0] not in refused:
+                yield f"{place} is of a host, clause or repeat that run.json leaves out"
         chosen = [case for case in self._plan.cases if self._assessment.is_selected(case)]
         wanted = {(case.measurement, host) for case in chosen for host in case.hosts}
         for each in self._filed:

@@ -6,13 +6,14 @@ import shlex
 import textwrap
 from collections.abc import Iterator
 from pathlib import PurePosixPath
-from typing import Any
 
+from ..evidence.record import Step
 from ..evidence.round import Round
 from ..language.text import one_line
 from ..measures.describe import keys_of, procedure
 from ..run.assessment import Assessment
 from ..run.plan import Case
+from ..run.record import CaseResult
 
 _SCRATCH = re.compile(r"/\.gpuaccept-\d+-[0-9a-f]{16}")
 _LINKED_SCRATCH = "--directory=volume/."  # how fio is given an awkward path
@@ -22,12 +23,12 @@ WIDTH = 110
 LEEWAY_SECONDS = 60  # to start the other end
 
 
-def scripts_for(assessment: Assessment, cases: list[Case], host: str) -> dict[str, str]:
+def scripts_for(assessment: Assessment, case: Case, failures: list[CaseResult], host: str) -> dict[str, str]:
     """One for each job of the first repeat, by its folder's name; later repeats reuse what the first prepared.
 
-    `cases` failed on one measurement. All that a host or a user wrote is quoted, or stands in a comment.
+    `failures` are of the measurement of `case`. All that a host or a user wrote is quoted, or stands in a comment.
     """
-    case, heading, scripts = cases[0], _heading(assessment, cases), {}
+    heading, scripts = _heading(assessment, case, failures), {}
     directory = assessment.folder.evidence_dir(case.measurement.id, host).folder
     for planned in case.terms.rounds[: 2 if case.terms.baseline else 1]:
         jobs = {each.name: Round.at(each) for each in sorted(directory.glob(f"{planned.name}.*")) if each.is_dir()}
@@ -46,9 +47,9 @@ def scripts_for(assessment: Assessment, cases: list[Case], host: str) -> dict[st
     return {name: "\n".join(scripts[name]) + "\n" for name in servers_first}
 
 
-def _heading(assessment: Assessment, cases: list[Case]) -> list[str]:
-    case, lines = cases[0], ["#!/bin/sh"]
-    for result in map(assessment.result, cases):
+def _heading(assessment: Assessment, case: Case, failures: list[CaseResult]) -> list[str]:
+    lines = ["#!/bin/sh"]
+    for result in failures:
         lines += _comment(f"Clause {result.clause}, {result.metric} on {result.host}: {result.reason}")
     lines += ["#", *_comment(f"Method: {procedure(case.terms.measure)}")]
     lines += _comment("; ".join(f"{key.name}: {key.value}" for key in keys_of(case.terms.method) if key.value))
@@ -89,7 +90,7 @@ def _block(evidence: Round, name: str) -> Iterator[str]:
     yield from ["wait", ")"] if alongside else [")"]
 
 
-def _command(step: dict[str, Any], volume: str, round_name: str) -> str:
+def _command(step: Step, volume: str, round_name: str) -> str:
     """The program goes by its name alone, since the tenant may have had it in a folder of their own."""
     program, *arguments = step["argv"]
     name = PurePosixPath(program).name

@@ -1,29 +1,27 @@
-"""Checks a run offline: its hashes, its signatures, and every verdict derived again from the evidence."""
+"""Three questions about a stored run, asked apart and offline.
 
-import math
-import re
+Is it intact? Does the build that made it derive it again? What does another build say? Only the first two can find a
+fault: an honest fix makes another build differ, so its differences are doubts.
+"""
+
+import hashlib
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
 
-from .. import __version__
-from ..contract.agreed import agreed_methods
-from ..contract.load import load_contract
-from ..contract.model import Contract
+from ..contract.agreed import agreed_methods, method_changes
 from ..errors import GpuacceptError
-from ..language.text import counted, one_line
+from ..language.text import one_line
+from ..language.yamlfile import YamlFile
 from ..run.assessment import Assessment
-from ..run.folder import RunFolder, runs_in
+from ..run.build import build_id
+from ..run.folder import RunFolder, is_run, runs_in
 from ..run.manifest import differences, parse_manifest, read_manifest
-from ..run.record import CaseResult, Results
+from ..run.record import Results, RunRecord
+from ..run.stored import MALFORMED
+from .comparison import contradictions, rewordings, with_disputes_open
 from .crosscheck import Crosscheck
 from .signatures import Signature, signatures_on
-
-_PROSE = ("reason", "interval")
-_FIGURES_IN_WORDS = ("limit", "shown")
-# What JSON of an unforeseen shape raises, in a folder that anyone may have edited.
-_MALFORMED = (ValueError, LookupError, TypeError, AttributeError, ArithmeticError, RecursionError)
 
 
 @dataclass
@@ -33,13 +31,14 @@ class Verification:
     notes: list[str] = field(default_factory=list)
     files: int = 0
     signatures: list[Signature] = field(default_factory=list)
-    assessment: Assessment | None = None
-    results: Results | None = None  # as derived again
+    same_build: bool = False
+    assessment: Assessment | None = None  # None where this build cannot read the contract at all
+    results: Results | None = None  # as stored, but inconclusive where this build disputes a case
 
 
 def open_run(path: Path) -> RunFolder:
     """The folder that a user named."""
-    if (path / "run.json").exists() or (path / "SHA256SUMS").exists():
+    if is_run(path):
         return RunFolder(path)
     if path.suffix == ".zip":
         raise GpuacceptError(f"{path} is a bundle; unpack it, and name the run's folder in it")
@@ -52,17 +51,20 @@ def verify(
     folder: RunFolder, contract: Path | None = None, allowed: Path | None = None, signed_by: Sequence[str] = ()
 ) -> Verification:
     """`contract` is the checker's own copy, and `allowed` an allowed-signers file of OpenSSH."""
-    own_copy = load_contract(contract) if contract else None
+    own_copy = YamlFile.read(contract) if contract else None
+    agreed = agreed_methods(Path(own_copy.name), own_copy.content) if own_copy else None
     found = Verification(faults=differences(folder.path))
     if not found.faults:
         found.signatures = signatures_on(folder.path, allowed)
         found.faults += _signature_faults(found.signatures, allowed, signed_by)
         try:
-            _derive(folder, own_copy, found)
-        except GpuacceptError as error:
+            record, stored = folder.record(), folder.results()
+            _check_names(folder, record, own_copy)
+            for clause, key, value, used in method_changes(agreed or {}, record.methods):
+                found.faults.append(f"clause {clause}: the run used {used!r} for `{key}`, but {value!r} was agreed")
+            _derive(folder, record, stored, agreed is not None, found)
+        except (GpuacceptError, OSError) as error:
             found.faults.append(str(error))
-        except (OSError, *_MALFORMED) as error:
-            found.faults.append(f"the evidence is not as a run writes it ({error!r})")
     for lines in (found.faults, found.doubts, found.notes):
         lines[:] = dict.fromkeys(one_line(line, 500) for line in lines)
     return found
@@ -83,65 +85,43 @@ def _signature_faults(signatures: list[Signature], allowed: Path | None, signed_
         yield f"it bears no signature by a key in {allowed}"
 
 
-def _derive(folder: RunFolder, own_copy: Contract | None, found: Verification) -> None:
-    hashes, record = parse_manifest(read_manifest(folder.path)), folder.record()
+def _check_names(folder: RunFolder, record: RunRecord, own_copy: YamlFile | None) -> None:
+    """No build would write any of these, so they are faults whichever build the run names."""
+    content = folder.contract.read_bytes()
     if any("/" in host or host in ("", ".", "..") for host in record.roster.hosts):
         raise GpuacceptError("run.json names a host whose evidence would lie outside its place")
-    assessment = Assessment.of(folder)
-    if own_copy and own_copy.sha256 != assessment.plan.contract.sha256:
-        raise GpuacceptError(f"the run is not of {own_copy.file.name}; compare it with {folder.contract}")
-    agreed = agreed_methods(Path(own_copy.file.name), own_copy.file.content) if own_copy else None
-    crosscheck = Crosscheck(assessment, hashes, agreed)
-    found.faults += crosscheck.faults()
-    stored, derived = folder.results(), assessment.results()
-    found.faults += _contradictions(stored, derived, record.version == __version__)
-    found.doubts += crosscheck.doubts()
-    found.notes += crosscheck.notes()
-    if record.version != __version__:
-        found.notes.append(
-            f"it was made by release {record.version} and read by {__version__}, so its sentences were not compared"
-        )
-    found.files, found.assessment, found.results = len(hashes), assessment, derived
+    if hashlib.sha256(content).hexdigest() != record.contract.sha256:
+        raise GpuacceptError("contract.yaml is not the contract that run.json names")
+    if own_copy and own_copy.content != content:
+        raise GpuacceptError(f"the run is not of {own_copy.name}; compare it with {folder.contract}")
 
 
-def _contradictions(stored: Results, derived: Results, same_release: bool) -> Iterator[str]:
-    # A later release may tell more of a host, and may have fields that this file lacks.
-    said, found = (
-        {(host, *fact) for host, facts in each.identity.items() for fact in facts.items()} for each in (stored, derived)
-    )
-    if said != found and (same_release or not said < found):
-        yield "results.json: the hosts' identity is not that in the evidence"
-    known = [name for name in Results.model_fields if same_release or name in stored.model_fields_set]
-    for name in known:
-        if name not in ("cases", "identity", "format") and getattr(stored, name) != getattr(derived, name):
-            yield f"results.json has `{name}` as {getattr(stored, name)}, but it is {getattr(derived, name)}"
-    cases = {case.id: case for case in derived.cases}
-    for case in stored.cases:
-        if case.id not in cases:
-            yield f"results.json lists {case.id} twice, or the contract has no such case"
-        elif key := _first_difference(case, truth := cases.pop(case.id), same_release):
-            claimed, given = getattr(case, key), getattr(truth, key)
-            yield f"{case.id}: results.json has `{key}` as {claimed}; the evidence gives {given}"
-    if cases:
-        yield f"results.json leaves out {counted(len(cases), 'case')}, such as {next(iter(cases))}"
+def _derive(folder: RunFolder, record: RunRecord, stored: Results, has_annex: bool, found: Verification) -> None:
+    hashes = parse_manifest(read_manifest(folder.path))
+    found.files, found.same_build = len(hashes), record.build == build_id()
+    findings = found.faults if found.same_build else found.doubts
+    derived = None
+    try:
+        found.assessment = assessment = Assessment(folder, record, folder.plan())
+        findings += (f"this build refuses {mistake}" for mistake in assessment.plan.contract.file.mistakes)
+        crosscheck = Crosscheck(assessment, hashes, has_annex)
+        inconsistent, results = list(crosscheck.faults()), assessment.results()
+        findings += [*inconsistent, *contradictions(stored, results, assessment), *rewordings(stored, results)]
+        found.doubts += crosscheck.doubts()
+        found.notes += crosscheck.notes()
+        found.faults += _clauses_left_out(stored, assessment)
+        derived = None if inconsistent else results  # or they would be derived from a record that is in doubt
+    except GpuacceptError as error:
+        findings.append(f"this build cannot derive the results: {error}")
+    except (OSError, *MALFORMED) as error:
+        findings.append(f"the evidence is not as this build writes it ({error!r})")
+    found.results = stored if found.same_build else with_disputes_open(stored, derived)
+    found.notes += (each["text"] for each in record.revised)
 
 
-def _first_difference(stored: CaseResult, derived: CaseResult, same_release: bool) -> str | None:
-    for name in () if stored == derived else ("verdict", "value", *CaseResult.model_fields):
-        said, found = getattr(stored, name), getattr(derived, name)
-        if not same_release and (name in _PROSE or name not in stored.model_fields_set):
-            continue
-        if not same_release and name in _FIGURES_IN_WORDS:
-            said, found = re.findall(r"\d+", said), re.findall(r"\d+", found)
-        if not _alike(said, found):
-            return name
-    return None
-
-
-def _alike(stored: Any, derived: Any) -> bool:
-    """JSON holds an open end as null, and libraries differ in their last digits."""
-    if isinstance(derived, float) and not math.isfinite(derived):
-        return stored is None
-    if isinstance(stored, float) and isinstance(derived, float):
-        return math.isclose(stored, derived, rel_tol=1e-9, abs_tol=1e-12)
-    return bool(stored == derived)
+def _clauses_left_out(stored: Results, assessment: Assessment) -> Iterator[str]:
+    """Even a clause that this build refuses had cases, and their force is not a matter of method."""
+    forces = {(case.clause, case.force) for case in stored.cases}
+    for clause in assessment.plan.contract.clauses:
+        if not clause.variants and (clause.id, clause.keys.force) not in forces:
+            yield f"results.json has no {clause.keys.force} case of clause {clause.id}"

@@ -11,6 +11,7 @@ from ..measures.base import Terms
 from ..run.folder import RunFolder, runs_in
 from ..run.plan import Plan
 from ..run.record import RunRecord
+lazy from ..lease.timeline import Timeline
 
 
 class EarlierRuns:
@@ -20,22 +21,15 @@ class EarlierRuns:
         self._records: dict[Path, RunRecord | None] = {folder.path: None}
 
     def failed(self, keys: set[str]) -> tuple[set[str], list[Path]]:
-        """The cases among `keys` that have failed and not passed since, under this very contract; and the runs whose
-        results cannot be read."""
-        failed, unsettled, damaged = set(), set(keys), []
-        for run, record in self._runs if unsettled else ():
-            if record.contract.sha256 == self._plan.contract.sha256 and run.has_results():
-                try:
-                    cases = run.results().cases
-                except GpuacceptError:
-                    damaged.append(run.path)
-                    continue
-                ran = [case for case in cases if case.id in unsettled and case.verdict in ("pass", "fail")]
-                failed |= {case.id for case in ran if case.verdict == "fail"}
-                unsettled -= {case.id for case in ran}
-            if not unsettled:
-                break
-        return failed, damaged
+        """The cases among `keys` whose failure under this very contract stands, and the runs that cannot be read."""
+        if not keys:
+            return set(), []
+        timeline, damaged = Timeline(), []
+        for run, record in reversed(list(self._runs)):
+            if record.contract.sha256 == self._plan.contract.sha256:
+                timeline.add_if_sound(run, record)
+                damaged += [run.path] if record.ended and run.path.name in timeline.left_out else []
+        return {key for key in keys & timeline.tracks.keys() if timeline.tracks[key].failure}, damaged
 
     def latest(self) -> str | None:
         """The id of the run before this one, of the same lease."""
@@ -71,7 +65,9 @@ class EarlierRuns:
             recorded = record.methods.get(terms.clause_id, [])
             if record.contract.title == contract.title and method in recorded:
                 plan = run.plan()
-                then = plan.contract.terms(terms.clause_id)[recorded.index(method)]
+                if not (variants := plan.contract.terms(terms.clause_id)):
+                    continue  # this build refuses the clause as it was written then
+                then = variants[recorded.index(method)]
                 ours, theirs = self._plan.measurement_of[terms], plan.measurement_of[then]
                 company = [each.clause.total and each.hosts for each in (ours, theirs)]
                 if then.measure is terms.measure and company[0] == company[1]:

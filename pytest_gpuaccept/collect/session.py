@@ -8,15 +8,17 @@ from datetime import UTC, datetime
 from pathlib import Path
 
 from .. import __version__
+from ..contract.agreed import revised_since_annex
 from ..errors import GpuacceptError, Unreachable
 from ..evidence.files import write_json, write_whole
 from ..hosts.inventory import Inventory
 from ..language.text import one_line
 from ..reasons import Reason
 from ..run.assessment import Assessment
+from ..run.build import build_id
 from ..run.folder import RunFolder
 from ..run.plan import NO_HOST, Case, Measurement, Plan
-from ..run.record import CaseResult, ContractRef, Results, RunRecord
+from ..run.record import FORMAT, CaseResult, ContractRef, Results, RunRecord
 from .collector import HostCollector
 from .earlier import EarlierRuns
 from .lifecycle import Lifecycle
@@ -39,6 +41,7 @@ def new_record(folder: RunFolder, plan: Plan, selected: list[Case], periodic: bo
         periodic=periodic,
         roster=plan.roster,
         methods=contract.methods,
+        revised=[each.as_explanation() for each in revised_since_annex(contract)],
         selected=None if len(selected) == len(plan.cases) else [case.key for case in selected],
     )
 
@@ -53,7 +56,7 @@ class Session:
         for case in cases:
             self.pending[case.measurement].update(dict.fromkeys(case.hosts))
         self._disrupt = disrupt
-        self.notices: list[str] = []
+        self.notices = [each["text"] for each in record.revised]
         self._fleet = Fleet(inventory, record.id, rebuilt_hosts(folder.path.parent, inventory))
         self._lifecycle = Lifecycle(self._fleet, folder, self.notices)
         self._earlier = EarlierRuns(folder, plan)
@@ -66,6 +69,8 @@ class Session:
     def begin(self) -> None:
         write_whole(self.folder.contract, self.plan.contract.file.content)
         self.record.ended, self.record.withheld = None, {}
+        # Whichever build began a resumed run, this one writes its results.
+        self.record.format, self.record.version, self.record.build = FORMAT, __version__, build_id()
         self.record.hosts_file = os.path.relpath(self._fleet.inventory.path, self.folder.path)
         self.folder.write(self.record)
         self._fleet.log_in_ahead({host for hosts in self.pending.values() for host in hosts} - {NO_HOST})

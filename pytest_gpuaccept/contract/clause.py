@@ -23,7 +23,7 @@ BASELINE_REPEATS = 3
 
 def read_clause(file: YamlFile, where: Where, keys: ClauseKeys, tolerance: float, agreed: list[Any]) -> Clause:
     """A clause with mistakes comes back with no variants."""
-    if keys.measure not in registry.names():
+    if not registry.get(keys.measure):
         file.mistake((*where, "measure"), unknown_key(keys.measure, registry.names(), "measure"))
         return Clause(keys, where)
     mistakes = len(file.mistakes)

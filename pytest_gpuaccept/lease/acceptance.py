@@ -6,9 +6,11 @@ from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from functools import cached_property
 
-from ..contract.model import Contract
-from ..run.record import CaseResult, RunRecord, decision
-from .attempts import Run, Standing, standings
+from ..run.agreement import Agreement
+from ..run.record import CaseResult, ContractRef, RunRecord, decision
+from .attempts import Track
+from .runs import Run
+from .timeline import Timeline
 from .waivers import Waiver
 
 
@@ -22,7 +24,7 @@ class Uncounted:
 
 @dataclass
 class Acceptance:
-    runs: list[Run]
+    timeline: Timeline
     joined: bool = False  # by `gpuaccept report`; otherwise it is one run's own page
     other_versions: list[Uncounted] = field(default_factory=list)  # of the same title or file name, by another hash
     later_retests: list[Uncounted] = field(default_factory=list)  # periodic, and after the last acceptance run
@@ -32,8 +34,16 @@ class Acceptance:
     made: datetime = field(default_factory=lambda: datetime.now(UTC))
 
     @property
-    def contract(self) -> Contract:
-        return self.runs[-1].assessment.plan.contract
+    def runs(self) -> list[Run]:
+        return self.timeline.runs
+
+    @property
+    def contract(self) -> ContractRef:
+        return self.runs[-1].record.contract
+
+    @property
+    def agreement(self) -> Agreement:
+        return self.runs[-1].scope.agreement
 
     @property
     def periodic(self) -> bool:
@@ -41,14 +51,17 @@ class Acceptance:
         return all(run.record.periodic for run in self.runs)
 
     @cached_property
-    def standings(self) -> dict[str, Standing]:
-        found = standings(self.runs)
-        return {key: each for key, each in found.items() if not (self.periodic and each.result.reason == "deselected")}
+    def tracks(self) -> dict[str, Track]:
+        """By case id. A host that a later hosts file leaves out keeps its cases, so that its failures stay."""
+        tracks, periodic = self.timeline.tracks, self.periodic
+        return {
+            key: tracks[key] for key in (*self.runs[-1].scope.cases, *tracks) if tracks[key].attempts or not periodic
+        }
 
     @cached_property
     def cases(self) -> list[CaseResult]:
         """The attempts that count."""
-        return [standing.result for standing in self.standings.values()]
+        return [track.result for track in self.tracks.values()]
 
     @cached_property
     def by_clause(self) -> dict[str, list[CaseResult]]:

@@ -1,14 +1,12 @@
-"""Every attempt at each case over several runs, and the one that counts."""
+"""Every attempt at a case, and the one that counts."""
 
-from collections import defaultdict
-from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import datetime
+from functools import cached_property
 
-from ..run.assessment import Assessment
-from ..run.plan import TOTAL
-from ..run.record import CaseResult, Results, RunRecord
-from ..verdict.rule import standing_failure
+from ..run.record import CaseResult
+from ..verdict.rule import Verdict
+from .runs import AgreedCase, Run
 
 COUNTING_RULE = (
     "Where a case was tried in several runs, the latest attempt counts, whether it is better or worse, except that a "
@@ -17,67 +15,71 @@ COUNTING_RULE = (
 )
 
 
-@dataclass(frozen=True, eq=False)
-class Run:
-    number: int  # from 1, in the order in which they began
-    assessment: Assessment
-    results: Results
-    digest: str = ""  # the SHA-256 of its SHA256SUMS
-    remarks: Sequence[str] = ()  # what verifying it could not confirm, or found worth telling
-
-    @property
-    def record(self) -> RunRecord:
-        return self.assessment.record
-
-
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True, eq=False)
 class Attempt:
+    """One case in one run that selected it."""
+
     run: Run
-    result: CaseResult
-
-    @property
-    def at(self) -> datetime:
-        """A host's clock may be years out, so its word is taken only within the controller's times."""
-        record, told = self.run.record, self.result.measured_at
-        ended = record.ended or record.started
-        return min(max(told or ended, record.started), ended)
-
-    @property
-    def breadth(self) -> int:
-        """How many hosts the clause's total was of. Leaving one out must not clear a failure."""
-        return len(self.run.assessment.plan.hosts_of[self.result.clause]) if self.result.host == TOTAL else 1
-
-
-@dataclass(frozen=True, slots=True)
-class Standing:
-    attempts: list[Attempt]  # oldest first; empty for a case that never ran
-    counted: Attempt
+    case: AgreedCase
+    at: datetime
+    verdict: Verdict
+    value: float | str | None
+    low: float | None
+    high: float | None
 
     @property
     def result(self) -> CaseResult:
-        return self.counted.result
+        return self.run.by_id[self.case.id]
 
     @property
-    def passed_on_retest(self) -> bool:
-        return self.result.verdict == "pass" and any(each.result.verdict != "pass" for each in self.attempts)
+    def passed(self) -> bool:
+        """A pass that this build does not confirm is unproven."""
+        return self.verdict == "pass" and not self.run.doubt_on_pass(self.case.id)
+
+    @property
+    def reason(self) -> str:
+        return (self.verdict == "pass" and self.run.doubt_on_pass(self.case.id)) or self.result.reason
+
+    def lifts(self, failure: Attempt) -> bool:
+        """A pass with fewer hosts in its total, or of a resumed run under an older contract, lifts no failure."""
+        ours, theirs = self.run, failure.run
+        current = ours.started >= theirs.started or ours.record.contract.sha256 == theirs.record.contract.sha256
+        return current and len(self.case.hosts) >= len(failure.case.hosts) and self.passed
 
 
-def standings(runs: Sequence[Run]) -> dict[str, Standing]:
-    """By case id. A host that a later hosts file leaves out keeps its cases, so that its failures stay."""
-    listed: dict[str, list[Attempt]] = defaultdict(list)
-    for run in reversed(runs):
-        for result in run.results.cases:
-            listed[result.id].insert(0, Attempt(run, result))
-    return {key: _standing(entries) for key, entries in listed.items()}
+@dataclass(eq=False)
+class Track:
+    """One case through all runs."""
 
+    case: AgreedCase  # as the latest run to list it had it
+    listed_in: Run  # that run
+    attempts: list[Attempt] = field(default_factory=list)  # oldest first, with those that were withheld or deferred
 
-def _standing(entries: list[Attempt]) -> Standing:
-    attempts = [each for each in entries if each.result.verdict != "not_run"]
-    if not attempts:
-        explained = [each for each in entries if each.result.reason != "deselected"]
-        return Standing([], (explained or entries)[-1])
-    if len(attempts) > 1:
-        attempts.sort(key=lambda each: each.at)
-    verdicts = [each.result.verdict for each in attempts]
-    failure = standing_failure(verdicts, lambda passed, failed: attempts[passed].breadth >= attempts[failed].breadth)
-    return Standing(attempts, attempts[-1 if failure is None else failure])
+    @cached_property
+    def tried(self) -> list[Attempt]:
+        return [each for each in self.attempts if each.verdict != "not_run"]
+
+    @cached_property
+    def failure(self) -> Attempt | None:
+        """The latest that no later pass has lifted. An error or a deferral lifts none."""
+        passes = []
+        for attempt in reversed(self.attempts):
+            if attempt.verdict == "pass":
+                passes.append(attempt)
+            elif attempt.verdict == "fail" and not any(each.lifts(attempt) for each in passes):
+                return attempt
+        return None
+
+    @property
+    def counted(self) -> Attempt | None:
+        """None if no run selected it."""
+        return self.failure or next(reversed(self.tried or self.attempts), None)
+
+    @property
+    def run(self) -> Run:
+        """The one whose result counts."""
+        return self.counted.run if self.counted else self.listed_in
+
+    @cached_property
+    def result(self) -> CaseResult:
+        return self.run.by_id[self.case.id]

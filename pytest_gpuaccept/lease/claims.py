@@ -3,24 +3,18 @@
 import calendar
 from collections import defaultdict
 from dataclasses import dataclass
-from datetime import date, datetime, timedelta
-from functools import cache
+from datetime import date, timedelta
 
-from ..contract.model import Contract
-from ..contract.schema import Remedy
-from ..language.limits import Limit, Range
-from ..language.money import Price, parse_price
-from ..run.plan import Case
+from ..run.agreement import AgreedRemedy
 from .amendments import differences
-from .timeline import Outcome, Run, Timeline
+from .attempts import Attempt
+from .timeline import Timeline
 
 
 @dataclass(frozen=True)
 class Breach:
-    run: Run
-    at: datetime
-    case: Case
-    remedy: Remedy
+    attempt: Attempt
+    remedy: AgreedRemedy
     shortfall: float
 
     @property
@@ -32,7 +26,7 @@ class Breach:
     def last_day(self) -> date | None:
         if self.remedy.claim_within is None:
             return None
-        start = self.at
+        start = self.attempt.at
         if self.remedy.claim_from == "month end":
             start = start.replace(day=calendar.monthrange(start.year, start.month)[1])
         return (start + timedelta(seconds=self.remedy.claim_within)).date()
@@ -54,7 +48,7 @@ class Claim:
 
     @property
     def clause(self) -> str:
-        return self.worst.case.clause.id
+        return self.worst.attempt.case.clause.id
 
     @property
     def owed(self) -> bool:
@@ -63,13 +57,14 @@ class Claim:
 
     @property
     def hosts(self) -> list[str]:
-        return sorted({breach.case.host for breach in self.breaches})
+        return sorted({breach.attempt.case.host for breach in self.breaches})
 
 
-def proven_shortfall(outcome: Outcome, limit: Limit) -> float:
+def proven_shortfall(attempt: Attempt) -> float:
     """From the end of the interval that favours the provider. A wrong model or a `no` misses the whole promise."""
-    low, high = outcome["low"], outcome["high"]
-    if isinstance(limit, Range):
+    low, high = attempt.low, attempt.high
+    if attempt.case.bounds:
+        limit = attempt.case.bounds.range
         if high is not None and limit.too_low(high) and limit.low:
             return (limit.low - high) / abs(limit.low)
         if low is not None and limit.too_high(low) and limit.high:
@@ -80,13 +75,10 @@ def proven_shortfall(outcome: Outcome, limit: Limit) -> float:
 def claims_in(timeline: Timeline, today: date) -> list[Claim]:
     """Those that are open come first, and have the first call on a month's cap."""
     months: dict[tuple[str, str], list[Breach]] = defaultdict(list)
-    for key, track in timeline.tracks.items():
-        for run, outcome in track.troubles.items():
-            case = run.cases[key]
-            if outcome["verdict"] == "fail" and case.terms.force == "guaranteed" and case.clause.keys.remedy:
-                shortfall = proven_shortfall(outcome, case.requirement.limit)
-                breach = Breach(run, run.time_of(outcome), case, case.clause.keys.remedy, shortfall)
-                months[breach.at.date().isoformat()[:7], case.clause.id].append(breach)
+    for attempt in (each for track in timeline.tracks.values() for each in track.attempts if each.verdict == "fail"):
+        if attempt.case.guaranteed and (remedy := attempt.case.clause.remedy):
+            breach = Breach(attempt, remedy, proven_shortfall(attempt))
+            months[attempt.at.date().isoformat()[:7], attempt.case.clause.id].append(breach)
     standing = []
     for (month, _), breaches in sorted(months.items(), reverse=True):
         breaches = [each for each in breaches if each.credit] or breaches
@@ -100,16 +92,17 @@ def _claim(
     timeline: Timeline, month: str, breaches: list[Breach], lapsed: bool, credited: dict[tuple[str, str], float]
 ) -> Claim:
     worst = max(breaches, key=lambda each: (each.credit, each.shortfall))
-    fee, cap = _fee_of(worst.run.contract)
+    agreement = worst.attempt.run.scope.agreement
+    fee, cap = agreement.fee, agreement.credit_cap
     shares: dict[str, float] = defaultdict(float)
     for breach in breaches:
-        for payer in breach.case.hosts if fee and fee.each else [""]:
+        for payer in breach.attempt.case.hosts if fee and fee.per_server else [""]:
             shares[payer] = max(shares[payer], breach.credit)
     granted = {payer: max(0.0, min(share, cap - credited[month, payer])) for payer, share in shares.items()}
     for payer, share in granted.items():
         credited[month, payer] += share
-    clause = worst.case.clause.id
-    first = next(run for run in timeline.runs if clause in run.measured).contract.by_id[clause]
+    clause = worst.attempt.case.clause.id
+    first = next(run for run in timeline.runs if clause in run.measured)
     return Claim(
         month,
         breaches,
@@ -119,11 +112,5 @@ def _claim(
         capped=sum(granted.values()) < sum(shares.values()) - 1e-9,
         last_day=min(filter(None, (breach.last_day for breach in breaches)), default=None),
         lapsed=lapsed,
-        other_method=any(differences(first, each) for each in {breach.case.clause for breach in breaches}),
+        other_method=any(differences(first, run, clause) for run in {breach.attempt.run for breach in breaches}),
     )
-
-
-@cache
-def _fee_of(contract: Contract) -> tuple[Price | None, float]:
-    keys = contract.keys
-    return parse_price(keys.fee) if keys.fee else None, keys.credit_cap

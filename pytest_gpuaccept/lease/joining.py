@@ -8,15 +8,14 @@ from ..audit.verify import verify
 from ..errors import GpuacceptError
 from ..language.text import counted, listed, one_line, quoted
 from ..language.yamlfile import YamlFile
-from ..run.assessment import Assessment
 from ..run.folder import RunFolder, is_run
 from ..run.manifest import MANIFEST, differences, hashes, parse_manifest, read_manifest
-from ..run.record import ContractRef, Results, RunRecord
+from ..run.record import ContractRef, RunRecord
 from .acceptance import Acceptance, Uncounted
-from .attempts import Run
+from .runs import Run
+from .timeline import Timeline
 
 Found = list[tuple[RunFolder, RunRecord]]
-UNSEALED = "it passed in a run that was never sealed; finish that run with --contract-resume"
 
 
 def join(places: Sequence[Path], contract: Path | None = None, lost: Sequence[str] = ()) -> Acceptance:
@@ -34,7 +33,7 @@ def join(places: Sequence[Path], contract: Path | None = None, lost: Sequence[st
     for folder, record in (*others, *ours[last:]):
         _refuse(folder, differences(folder.path) if record.ended else [])
     return Acceptance(
-        [_opened(number, folder, record, contract) for number, (folder, record) in enumerate(ours[:last], 1)],
+        Timeline.of([_opened(folder, record, contract) for folder, record in ours[:last]]),
         joined=True,
         other_versions=[Uncounted(record, _failed_clauses(folder, record)) for folder, record in alike],
         later_retests=[Uncounted(record, _failed_clauses(folder, record)) for folder, record in ours[last:]],
@@ -53,7 +52,7 @@ def _runs_in(places: Sequence[Path]) -> Found:
         for folder in folders:
             record = folder.record()
             twin, known = found.setdefault(record.id, (folder, record))
-            if twin is not folder and (known != record or _digest(twin, known) != _digest(folder, record)):
+            if twin is not folder and (known != record or Run(twin, known).digest != Run(folder, record).digest):
                 raise GpuacceptError(f"{twin.path} and {folder.path} are one run, and differ; remove the stale copy")
     return sorted(found.values(), key=lambda each: (each[1].started, each[1].id))
 
@@ -83,18 +82,15 @@ def _choose(present: list[ContractRef], named: list[ContractRef], contract: Path
     return versions[wanted.pop()]
 
 
-def _opened(number: int, folder: RunFolder, record: RunRecord, contract: Path | None) -> Run:
+def _opened(folder: RunFolder, record: RunRecord, contract: Path | None) -> Run:
     if record.ended:
         verification = verify(folder, contract)
         _refuse(folder, verification.faults)
-        assert verification.assessment
-        remarks = [*verification.doubts, *verification.notes]
-        return Run(number, verification.assessment, folder.results(), _digest(folder, record), remarks)
+        return Run(folder, record, verification)
     # It was killed, or is still going on. Killing a run that goes badly must hide nothing.
     if (folder.path / MANIFEST).exists():
         _refuse(folder, _rounds_changed_since_sealing(folder))
-    assessment = Assessment.of(folder)
-    return Run(number, assessment, _without_passes(assessment.results()))
+    return Run(folder, record)
 
 
 def _rounds_changed_since_sealing(folder: RunFolder) -> list[str]:
@@ -102,13 +98,6 @@ def _rounds_changed_since_sealing(folder: RunFolder) -> list[str]:
     sealed, found = parse_manifest(read_manifest(folder.path)), hashes(folder.path)
     rounds = (name for name in sealed if PurePosixPath(name).match("evidence/*/*/*/*"))
     return [f"{name} has changed" for name in rounds if found.get(name) != sealed[name]]
-
-
-def _without_passes(results: Results) -> Results:
-    void = {"verdict": "not_run", "reason": UNSEALED, "shown": "", "interval": ""}
-    void_figures = dict.fromkeys(("value", "low", "high", "margin", "measured", "baseline", "behind", "measured_at"))
-    cases = [case.model_copy(update=void | void_figures) if case.verdict == "pass" else case for case in results.cases]
-    return results.model_copy(update={"cases": cases})
 
 
 def _refuse(folder: RunFolder, faults: list[str]) -> None:
@@ -119,20 +108,16 @@ def _refuse(folder: RunFolder, faults: list[str]) -> None:
         )
 
 
-def _digest(folder: RunFolder, record: RunRecord) -> str:
-    return hashlib.sha256(read_manifest(folder.path)).hexdigest() if record.ended else ""
-
-
 def _failed_clauses(folder: RunFolder, record: RunRecord) -> list[str] | None:
     try:
-        cases = (folder.results() if record.ended else Assessment.of(folder).results()).cases
-    except GpuacceptError, OSError, LookupError, TypeError, ValueError:
+        cases = Run(folder, record).results.cases
+    except GpuacceptError, OSError:
         return None
     return list(dict.fromkeys(case.clause for case in cases if case.guaranteed and case.verdict == "fail"))
 
 
 def _lost(runs: Found, present: set[str], declared: Sequence[str]) -> list[str]:
-    """Each run names the one before it, so one that was moved away is missed."""
+    """Each run records the name of the previous run, so we notice when a run has been deleted."""
     missing = {record.previous: folder for folder, record in runs if record.previous and record.previous not in present}
     for name in set(declared) & present:
         raise GpuacceptError(f"--lost: the run {quoted(name)} is not lost, and a run that is there always counts")

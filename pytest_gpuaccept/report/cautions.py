@@ -2,21 +2,23 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
-from typing import Any
 
-from ..language.text import counted, listed
+from ..audit.verify import Verification
+from ..language.text import counted, first_lines, listed
 from ..lease.acceptance import Acceptance
+from ..lease.amendments import changes_of_method
 from ..run.record import CaseResult
-from .fleet import Identity
 from .folding import host_ranges
 
+MOST_DOUBTS = 5  # of one run; `gpuaccept verify` lists more
 
-def cautions(acceptance: Acceptance, hardware: Identity) -> list[str]:
+
+def cautions(acceptance: Acceptance) -> list[str]:
     return [
         *_on_waivers(acceptance),
         *_on_attempts(acceptance),
         *_on_runs(acceptance),
-        *_on_changes(acceptance, hardware),
+        *_on_changes(acceptance),
     ]
 
 
@@ -39,9 +41,13 @@ def _on_waivers(acceptance: Acceptance) -> Iterator[str]:
 
 
 def _on_attempts(acceptance: Acceptance) -> Iterator[str]:
-    guaranteed = [each for each in acceptance.standings.values() if len(each.attempts) > 1 and each.result.guaranteed]
-    retested = [each for each in guaranteed if each.passed_on_retest]
-    failed = {each.result.id for each in retested if any(one.result.verdict == "fail" for one in each.attempts)}
+    guaranteed = [each for each in acceptance.tracks.values() if len(each.tried) > 1 and each.result.guaranteed]
+    retested = [
+        each
+        for each in guaranteed
+        if each.result.verdict == "pass" and any(one.verdict != "pass" for one in each.tried)
+    ]
+    failed = {each.result.id for each in retested if any(one.verdict == "fail" for one in each.tried)}
     if cases := [each.result for each in retested if each.result.id in failed]:
         yield f"Failed at an earlier attempt, and passed on a re-test: {_cases(cases)}."
     if cases := [each.result for each in retested if each.result.id not in failed]:
@@ -61,8 +67,10 @@ def _on_runs(acceptance: Acceptance) -> Iterator[str]:
             outcome += "; some results cannot be read" * any(each.failed is None for each in runs)
             yield f"Not counted: {counted(len(runs), noun)}{rest}{outcome}."
     remarked = defaultdict(list)
-    for run in acceptance.runs if acceptance.joined else ():
-        for remark in run.remarks:
+    for run in acceptance.runs:
+        found = run.verification or Verification()
+        revised = (each["text"] for each in run.record.revised)
+        for remark in dict.fromkeys([*first_lines(found.doubts, MOST_DOUBTS, " doubts"), *found.notes, *revised]):
             remarked[remark].append(str(run.number))
         if not run.record.ended:
             yield f"Run {run.number} was killed or is still going on. Its passes do not count; its other results do."
@@ -74,27 +82,13 @@ def _on_runs(acceptance: Acceptance) -> Iterator[str]:
         )
 
 
-def _on_changes(acceptance: Acceptance, hardware: Identity) -> Iterator[str]:
-    if hardware.changes:
-        hosts = host_ranges(host for hosts in hardware.changes.values() for host in hosts)
-        facts = listed(dict.fromkeys(fact for fact, *_ in hardware.changes), 3)
+def _on_changes(acceptance: Acceptance) -> Iterator[str]:
+    if swaps := acceptance.timeline.swaps:
+        hosts, facts = host_ranges(swap.host for swap in swaps), listed(dict.fromkeys(swap.what for swap in swaps), 3)
         yield f"The identity of {hosts} changed between runs ({facts}), so results may be of different equipment."
     if dropped := acceptance.groups.keys() - acceptance.runs[-1].record.roster.hosts.keys():
         yield f"The latest run's hosts file leaves out {host_ranges(dropped)}, whose cases still count."
     if any(run.record.roster.hosts != acceptance.groups for run in acceptance.runs):
         yield "The hosts or their groups were not the same in every run, so a total may be of fewer than are listed."
-    methods = defaultdict(list)
-    for run in acceptance.runs if len(acceptance.runs) > 1 else ():
-        for clause in dict.fromkeys(case.clause for case in run.results.cases if case.verdict != "not_run"):
-            methods[clause].append(run.record.methods.get(clause))
-    if unlike := [clause for clause, used in methods.items() if any(_differ(used[0], each) for each in used)]:
+    if unlike := [change.clause for change in changes_of_method(acceptance.runs)]:
         yield f"The method of {clauses_named(unlike)} was not the same in every run; see each run's run.json."
-
-
-def _differ(one: Any, other: Any) -> bool:
-    """A key that a later release added is no difference."""
-    if isinstance(one, dict) and isinstance(other, dict):
-        return any(_differ(one[key], other[key]) for key in one.keys() & other.keys())
-    if isinstance(one, list) and isinstance(other, list) and len(one) == len(other):
-        return any(map(_differ, one, other, strict=False))
-    return bool(one != other)

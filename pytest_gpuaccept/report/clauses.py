@@ -5,14 +5,13 @@ from dataclasses import dataclass, field
 
 from markupsafe import Markup
 
-from ..contract.model import Clause
 from ..errors import GpuacceptError
-from ..language.limits import Range
 from ..language.text import one_line
 from ..language.units import show
 from ..lease.acceptance import Acceptance
-from ..lease.attempts import Run
+from ..lease.runs import Run
 from ..lease.waivers import Waiver
+from ..run.agreement import AgreedClause
 from ..run.plan import Case
 from ..run.record import CaseResult
 from .activity import timelines, utilization_charts
@@ -36,7 +35,7 @@ class Entry:
     def remark(self) -> str:
         """The sentence of a plain pass says no more than the figures do."""
         case = self.row.worst
-        plain_pass = case.verdict == "pass" and "; " not in case.reason.replace(case.limit, "")
+        plain_pass = case.verdict == "pass" and not case.note and case.why["code"] != "unspecified"
         return "" if plain_pass else reason_of(case)
 
 
@@ -50,12 +49,13 @@ class Pictures:
 
 
 class ClauseSheet:
-    def __init__(self, acceptance: Acceptance, clause: Clause, planned: dict[Run, dict[str, Case]]) -> None:
+    def __init__(self, acceptance: Acceptance, clause: AgreedClause, planned: dict[Run, dict[str, Case]]) -> None:
         self._acceptance, self._planned = acceptance, planned
         self.cases = acceptance.by_clause[clause.id]
         self._rows = fold(self.cases)
         self.worst = min(self.cases, key=lambda case: (case.id in acceptance.waived, badness(case)))
-        self.clause = self._case(self.worst).clause  # with the method of the run that counts
+        self.clause, worst = clause, self._case(self.worst)
+        self.method = worst and worst.clause  # as in the run that counts; None where this build refuses it
         self.decision = acceptance.decision_on(self.cases)
 
     @property
@@ -75,13 +75,15 @@ class ClauseSheet:
                 by_waiver[self._acceptance.waived.get(case.id)].append(case)
             for waiver, cases in sorted(by_waiver.items(), key=lambda item: item[0] is not None):
                 worst, first = cases[0], row.metric not in seen
-                limit = self._case(worst).requirement.limit
-                promised = (limit.text, limit.worked_out) if isinstance(limit, Range) else (str(limit), "")
+                bounds = self._acceptance.tracks[worst.id].case.bounds
+                promised = (bounds.text, bounds.worked_out) if bounds else (worst.limit, "")
                 entries.append(Entry(Row(cases), first, promised, self._run(worst), waiver, self._arms(worst)))
                 seen.add(row.metric)
         return entries
 
     def pictures(self) -> Pictures:
+        if not all(map(self._case, self.cases)):
+            return Pictures(trouble="this release cannot read the clause as it was written")
         try:
             return self._pictures()
         except (GpuacceptError, ValueError, LookupError, TypeError, ArithmeticError) as error:
@@ -95,7 +97,7 @@ class ClauseSheet:
         by_metric: dict[str, list[tuple[Case, CaseResult]]] = defaultdict(list)
         for results in limits.values():
             worst = min(results, key=_unmeasured_last)
-            by_metric[worst.metric].append((self._case(worst), worst))
+            by_metric[worst.metric].append((self._planned_case(worst), worst))
         plots: list[Plot] = []
         worst_of_each = []
         for variants in by_metric.values():
@@ -116,29 +118,35 @@ class ClauseSheet:
 
     def _sampled(self, worst_first: list[CaseResult]) -> list[Sampled]:
         """The worst host of each limit that was not passed, or else of the tightest. A soak shows every limit's."""
-        terms = self.clause.variants[0]
+        terms = self._planned_case(self.worst).terms
         is_soak = bool(terms.measure.repeated(terms.method))
         chosen = [each for each in worst_first if is_soak or each.verdict != "pass"] or worst_first[:1]
         sampled = []
         for run, host, variant in dict.fromkeys((self._run(each), each.host, str(each.variant)) for each in chosen):
             own = [each for each in self.cases if each.host == host and str(each.variant) == variant]
-            limits = [(self._case(each), each) for each in own if self._run(each) is run and each.value is not None]
+            own = [each for each in own if self._run(each) is run and each.value is not None]
+            limits = [(self._planned_case(each), each) for each in own]
+            assert run.assessment
             sampled.append(Sampled(run.assessment, limits))
         return sampled
 
     def _run(self, result: CaseResult) -> Run:
-        return self._acceptance.standings[result.id].counted.run
+        return self._acceptance.tracks[result.id].run
 
-    def _case(self, result: CaseResult) -> Case:
+    def _case(self, result: CaseResult) -> Case | None:
         run = self._run(result)
         if run not in self._planned:
-            self._planned[run] = {case.key: case for case in run.assessment.plan.cases}
-        return self._planned[run][result.id]
+            self._planned[run] = {case.key: case for case in run.assessment.plan.cases} if run.assessment else {}
+        return self._planned[run].get(result.id)
+
+    def _planned_case(self, result: CaseResult) -> Case:
+        return self._planned[self._run(result)][result.id]
 
     def _arms(self, result: CaseResult) -> tuple[str, str, str] | None:
-        if result.measured is None or result.baseline is None:
+        bounds = self._acceptance.tracks[result.id].case.bounds
+        if result.measured is None or result.baseline is None or bounds is None:
             return None
-        dimension, gap = self._case(result).requirement.metric.dimension, result.measured - result.baseline
+        dimension, gap = bounds.metric.dimension, result.measured - result.baseline
         main, baseline, difference = (show(each, dimension) for each in (result.measured, result.baseline, abs(gap)))
         return main, baseline, f"{difference} {'higher' if gap > 0 else 'lower'}" if gap else "no difference"
 

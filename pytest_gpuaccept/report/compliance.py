@@ -6,14 +6,13 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass
 
-from ..language.limits import Range
 from ..language.money import show_money
 from ..language.text import counted, one_line
 from ..language.units import SHARE, show
+from ..lease.attempts import Track
 from ..lease.claims import Claim
 from ..lease.history import STATES, History, Standing, State
-from ..lease.timeline import Run, Track
-from ..run.plan import Case
+from ..lease.runs import AgreedCase, Run
 from ..verdict.sentences import Wording
 from .folding import host_ranges, room
 
@@ -29,7 +28,7 @@ class Group:
         return self.standings[0]
 
     @property
-    def case(self) -> Case:
+    def case(self) -> AgreedCase:
         return self.worst.track.case
 
     @property
@@ -46,26 +45,24 @@ class Group:
 
     @property
     def first(self) -> str:
-        return shown(self.case, next((value for value in self.worst.track.values if value is not None), None))
+        return shown(self.case, next((each.value for each in self.worst.track.tried if each.value is not None), None))
 
     @property
     def latest(self) -> str:
         """Of the last attempt: an older figure would pass for a current one."""
-        track = self.worst.track
-        tried = [value for value, verdict in zip(track.values, track.verdicts, strict=True) if verdict != "not_run"]
-        return shown(self.case, tried[-1] if tried else None)
+        tried = self.worst.track.tried
+        return shown(self.case, tried[-1].value if tried else None)
 
     @property
     def decided(self) -> str:
         """The oldest of the hosts' last passes or fails."""
-        days = [each.track.time_in(each.decided).date().isoformat() for each in self.standings if each.decided]
+        days = [each.decided.at.date().isoformat() for each in self.standings if each.decided]
         return min(days) if len(days) == len(self.standings) else "never"
 
     @property
     def breaches(self) -> int:
         """In how many runs."""
-        troubles = (each for standing in self.standings for each in standing.track.troubles.items())
-        return len({run for run, outcome in troubles if outcome["verdict"] == "fail"})
+        return len({each.run for one in self.standings for each in one.track.attempts if each.verdict == "fail"})
 
     @property
     def subject(self) -> str:
@@ -79,8 +76,8 @@ class Group:
             before, now = worst.drift.before, worst.drift.now
             change = f" ({now / before - 1:+.1%})" if before else ""
             moved = f"{shown(self.case, before)} at first, {shown(self.case, now)} now{change}"
-            return f"{self.subject}: {host}{moved}; it still meets '{self.case.requirement.limit}'"
-        since = min((each.track.time_in(each.since) for each in self.standings if each.since), default=None)
+            return f"{self.subject}: {host}{moved}; it still meets '{self.case.limit}'"
+        since = min((each.since.at for each in self.standings if each.since), default=None)
         return one_line(f"{self.subject}, since {since:%Y-%m-%d}: {host}{worst.reason}", 600) if since else self.subject
 
 
@@ -91,19 +88,18 @@ class Change:
     sentence: str
 
 
-def metric_of(case: Case) -> str:
-    variant = ", ".join(f"{key} {value}" for key, value in case.terms.variant.items())
-    return case.requirement.metric.name + (f" ({variant})" if variant else "")
+def metric_of(case: AgreedCase) -> str:
+    variant = ", ".join(f"{key} {value}" for key, value in case.variant.items())
+    return case.metric + (f" ({variant})" if variant else "")
 
 
 def latest_value(track: Track) -> float | str | None:
-    return next((value for value in reversed(track.values) if value is not None), None)
+    return next((each.value for each in reversed(track.attempts) if each.value is not None), None)
 
 
-def shown(case: Case, value: float | str | None) -> str:
-    limit = case.requirement.limit
-    if isinstance(value, float) and isinstance(limit, Range):
-        return Wording(limit, case.requirement.metric, case.terms.force).amount(value)
+def shown(case: AgreedCase, value: float | str | None) -> str:
+    if isinstance(value, float) and case.bounds:
+        return Wording(case.bounds.range, case.bounds.metric, "").amount(value)
     return one_line(str(value or ""), 60)
 
 
@@ -117,15 +113,15 @@ def groups_of(standings: Iterable[Standing]) -> list[Group]:
 
 def _margin(standing: Standing) -> float:
     case, value = standing.track.case, latest_value(standing.track)
-    if isinstance(value, float) and isinstance(case.requirement.limit, Range):
-        limit = case.requirement.limit
-        return room(Wording(limit, case.requirement.metric, "").margin(value), value, limit.holds(value))
+    if isinstance(value, float) and case.bounds:
+        limit = case.bounds.range
+        return room(Wording(limit, case.bounds.metric, "").margin(value), value, limit.holds(value))
     return math.inf
 
 
 def headline(history: History) -> tuple[State, str]:
     """Over the guaranteed cases."""
-    counts = Counter(each.state for each in history.standings if each.track.case.terms.force == "guaranteed")
+    counts = Counter(each.state for each in history.standings if each.track.case.guaranteed)
     words = {"breach": "in breach", "drift": "drifting", "holds": "holding"}
     tally = ", ".join(f"{counts[state]:,} {words.get(state, state)}" for state in STATES if counts[state])
     order: tuple[State, ...] = ("breach", "unproven", "not run", "drift", "deferred", "holds", "not re-tested")
@@ -150,8 +146,8 @@ def changes_in(history: History) -> list[Change]:
         sentence = f"clause {each.clause} is measured otherwise, {cause}: {'; '.join(each.differences)}"
         changes.append(Change(each.run, "method", one_line(sentence, 600)))
     for before, run in itertools.pairwise(history.timeline.runs):
-        if (old := before.contract.sha256) != run.contract.sha256:
-            sentence = f"the contract's SHA-256 begins {run.contract.sha256[:12]}, not {old[:12]}"
+        if (old := before.record.contract.sha256) != run.record.contract.sha256:
+            sentence = f"the contract's SHA-256 begins {run.record.contract.sha256[:12]}, not {old[:12]}"
             changes.append(Change(run, "contract", sentence))
     return sorted(changes, key=lambda change: change.run.started, reverse=True)
 
@@ -191,7 +187,7 @@ def deadline_of(claim: Claim, history: History) -> str:
 
 
 def claim_sentence(claim: Claim, history: History) -> str:
-    runs = counted(len({breach.run for breach in claim.breaches}), "run")
+    runs = counted(len({breach.attempt.run for breach in claim.breaches}), "run")
     parts = [
         f"{claim.month}, clause {claim.clause} on {host_ranges(claim.hosts)}: missed in {runs}, "
         f"at worst by a proven {shortfall_of(claim)}",

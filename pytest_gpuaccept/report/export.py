@@ -7,7 +7,8 @@ import re
 from typing import Any
 
 from ..lease.acceptance import Acceptance
-from ..lease.attempts import Attempt
+from ..lease.runs import Run
+from ..run.record import CaseResult
 
 # A spreadsheet would run what follows. In many countries it also ends a cell at a semicolon.
 _BEFORE_A_FORMULA = re.compile(r"(?:^|(?<=[;\n\r\t]))(?=[ \"]*+[=+\-@＝＋－＠])|^(?=[\t\r])")
@@ -16,10 +17,10 @@ _BEFORE_A_FORMULA = re.compile(r"(?:^|(?<=[;\n\r\t]))(?=[ \"]*+[=+\-@＝＋－�
 def as_csv(acceptance: Acceptance) -> bytes:
     """With a byte-order mark, without which Excel does not read it as UTF-8."""
     rows = [
-        _row(acceptance, attempt, attempt is standing.counted)
-        for clause in acceptance.contract.clauses
-        for standing in (acceptance.standings[case.id] for case in acceptance.by_clause[clause.id])
-        for attempt in standing.attempts or [standing.counted]
+        _row(acceptance, case, run, run is track.run)
+        for clause in acceptance.agreement.clauses
+        for track in (acceptance.tracks[each.id] for each in acceptance.by_clause[clause.id])
+        for case, run in [(each.result, each.run) for each in track.tried] or [(track.result, track.run)]
     ]
     text = io.StringIO()
     writer = csv.writer(text)
@@ -28,14 +29,13 @@ def as_csv(acceptance: Acceptance) -> bytes:
     return text.getvalue().encode("utf-8-sig", errors="replace")
 
 
-def _row(acceptance: Acceptance, attempt: Attempt, counts: bool) -> dict[str, Any]:
-    case = attempt.result
+def _row(acceptance: Acceptance, case: CaseResult, run: Run, counts: bool) -> dict[str, Any]:
     waiver = acceptance.waived.get(case.id) if counts else None
     return {
         "case": case.id,
         "gate": case.gate,
         "clause": case.clause,
-        "title": acceptance.contract.by_id[case.clause].keys.title,
+        "title": acceptance.agreement.by_id[case.clause].title,
         "metric": case.metric,
         "variant": ", ".join(f"{key}={value}" for key, value in case.variant.items()),
         "host": case.host,
@@ -54,7 +54,7 @@ def _row(acceptance: Acceptance, attempt: Attempt, counts: bool) -> dict[str, An
         "baseline_arm": case.baseline,
         "behind_group": case.behind,
         "measured_at": case.measured_at and f"{case.measured_at:%Y-%m-%dT%H:%M:%SZ}",
-        "run": attempt.run.record.id,
+        "run": run.record.id,
         "evidence": case.evidence,
         "waived_by": waiver and waiver.keys.name,
         "waiver_reason": waiver and waiver.keys.reason,

@@ -41,7 +41,7 @@ def host_map(acceptance: Acceptance) -> HostMap | None:
     if len(marks) < 2:
         return None
     mapped = {clause for own in marks.values() for clause in own}
-    clauses = [clause.id for clause in acceptance.contract.clauses if clause.id in mapped]
+    clauses = [clause.id for clause in acceptance.agreement.clauses if clause.id in mapped]
     alike = defaultdict(list)
     for host, own in marks.items():
         alike[tuple(own.get(clause, "") for clause in clauses)].append(host)
@@ -64,23 +64,21 @@ def stragglers(acceptance: Acceptance) -> list[list[CaseResult]]:
 
 
 def identity(acceptance: Acceptance) -> Identity:
-    """The latest word on each fact."""
-    latest: dict[str, dict[str, tuple[str, int]]] = defaultdict(dict)
+    latest: dict[str, dict[str, str]] = defaultdict(dict)
+    for host, facts in acceptance.timeline.identity.items():
+        for fact, value in facts.items():
+            latest[fact][host] = value
     changes = defaultdict(list)
-    for run in acceptance.runs:
-        for host, facts in run.results.identity.items():
-            for fact, value in facts.items():
-                if (before := latest[fact].get(host)) and before[0] != value:
-                    changes[fact, before[0], value, before[1], run.number].append(host)
-                latest[fact][host] = value, run.number
+    for swap in acceptance.timeline.swaps:
+        changes[swap.what, swap.before, swap.after, swap.last_seen_in.number, swap.run.number].append(swap.host)
     found = Identity([], defaultdict(dict), changes)
     for fact, by_host in sorted(latest.items()):
         hosts_with = defaultdict(list)
-        for host, (value, _) in by_host.items():
+        for host, value in by_host.items():
             hosts_with[value].append(host)
         if len(hosts_with) <= MOST_VALUES_FOLDED and len(hosts_with) < len(by_host):
             found.shared.append((fact, hosts_with))
         else:
-            for host, (value, _) in by_host.items():
+            for host, value in by_host.items():
                 found.own[host][fact] = value
     return found

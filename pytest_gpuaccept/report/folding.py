@@ -3,8 +3,9 @@
 import math
 import re
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Hashable, Iterable
 from dataclasses import dataclass
+from typing import Any
 
 from ..language.text import listed
 from ..language.units import stored_figure
@@ -92,6 +93,17 @@ def show_margin(margin: float | None) -> str:
     return "0%" if not margin else f"{margin + 1:,.0f}x" if margin >= 9 else f"{margin:+.1%}"
 
 
+def cause_of(case: CaseResult, ignoring: str = "") -> Hashable:
+    """Equal for cases that ended for one reason. `ignoring` is a host's name, which a cause may hold."""
+
+    def frozen(value: Any) -> Hashable:
+        if isinstance(value, (dict, list)):
+            return tuple(map(frozen, value.values() if isinstance(value, dict) else value))
+        return str(value).replace(ignoring, "")
+
+    return frozen([case.subject, case.why, case.note])
+
+
 def sentences(cases: list[CaseResult]) -> list[str]:
     """One line for each distinct cause, so a dead host is one line however many clauses it has."""
     causes = defaultdict(list)
@@ -99,14 +111,14 @@ def sentences(cases: list[CaseResult]) -> list[str]:
         (case for case in cases if case.verdict != "pass"), key=lambda c: (not c.guaranteed, badness(c))
     ):
         judged = case.verdict in ("fail", "inconclusive")
-        causes[case.verdict, case.reason, (case.clause, case.metric, str(case.variant)) if judged else None].append(
+        causes[case.verdict, cause_of(case), (case.clause, case.metric, str(case.variant)) if judged else None].append(
             case
         )
     lines = []
-    for (verdict, reason, limit), alike in causes.items():
+    for (verdict, _, limit), alike in causes.items():
         clauses = list(dict.fromkeys(case.clause for case in alike))
         what = f"clause {clauses[0]}" if len(clauses) == 1 else f"clauses {listed(clauses)}"
         what += f", {Row(alike).metric}" if limit else ""
         label = "target missed" if verdict == "fail" and not alike[0].guaranteed else verdict.replace("_", " ")
-        lines.append(f"{label}: {what} on {Row(alike).hosts}: {reason}")
+        lines.append(f"{label}: {what} on {Row(alike).hosts}: {alike[0].reason}")
     return lines

@@ -5,8 +5,8 @@ from collections.abc import Iterator
 
 from ..language.text import counted, first_lines, one_line
 from ..lease.history import History
-from ..lease.timeline import Run
-from ..verdict.rule import WORST_FIRST, Verdict
+from ..lease.runs import Run
+from ..verdict.rule import WORST_FIRST
 from .columns import columns
 from .compliance import Group, changes_in, claim_sentence, groups_of, headline, notes_on
 
@@ -23,7 +23,7 @@ def history_lines(history: History) -> Iterator[str]:
     each_mark = math.ceil(len(runs) / STRIP)
     places = {run: index // each_mark for index, run in enumerate(runs)}
     rows = [
-        (each.case.clause.id, each.metric, each.hosts, str(each.case.requirement.limit), each.first, each.latest,
+        (each.case.clause.id, each.metric, each.hosts, each.case.limit, each.first, each.latest,
          _strip(each, places), each.state)
         for each in groups
     ]  # fmt: skip
@@ -48,9 +48,7 @@ def history_lines(history: History) -> Iterator[str]:
 
 
 def _strip(group: Group, places: dict[Run, int]) -> str:
-    tracks = [standing.track for standing in group.standings]
-    seen: set[tuple[Run, Verdict]] = {(run, "pass") for run in {run for track in tracks for run in track.runs}}
-    seen |= {(run, outcome["verdict"]) for track in tracks for run, outcome in track.troubles.items()}
+    seen = {(each.run, each.verdict) for standing in group.standings for each in standing.track.attempts}
     marks = [" "] * (max(places.values()) + 1)
     for run, verdict in sorted(seen, key=lambda each: -WORST_FIRST.index(each[1])):
         marks[places[run]] = _MARKS[verdict]

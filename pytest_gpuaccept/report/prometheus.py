@@ -10,7 +10,6 @@ from prometheus_client.core import GaugeMetricFamily
 from prometheus_client.registry import Collector
 
 from ..evidence.files import write_whole
-from ..language.limits import Range
 from ..lease.history import History
 from .compliance import changes_in, metric_of
 
@@ -66,16 +65,17 @@ class _Gauges(Collector):
     def _cases(self) -> Iterator[Sample]:
         """What was not measured has no sample, as a zero would read as a figure."""
         for standing in self._history.standings:
-            track, case = standing.track, standing.track.case
-            labels, limit = (case.clause.id, metric_of(case), case.host, case.terms.force), case.requirement.limit
+            case = standing.track.case
+            labels = case.clause.id, metric_of(case), case.host, "guaranteed" if case.guaranteed else "target"
             yield "case_breach", labels, standing.state == "breach"
             yield "case_unproven", labels, standing.state in ("unproven", "not run")
             yield "case_drift", labels, standing.state == "drift"
             if standing.decided:
-                yield "case_decided_timestamp_seconds", labels, track.time_in(standing.decided).timestamp()
-            if isinstance(limit, Range):
-                unit = "ratio" if limit.relative else case.requirement.metric.dimension.base
-                value = standing.decided and track.values[track.runs.index(standing.decided)]
+                yield "case_decided_timestamp_seconds", labels, standing.decided.at.timestamp()
+            if case.bounds:
+                limit = case.bounds.range
+                unit = "ratio" if limit.relative else case.bounds.metric.dimension.base
+                value = standing.decided and standing.decided.value
                 if isinstance(value, float) and math.isfinite(value):
                     yield "case_value", (*labels, unit), value
                 for bound, end in (("low", limit.low), ("high", limit.high)):

@@ -9,6 +9,7 @@ from ..contract.schema import Remedy
 from ..language.text import counted
 from ..language.units import SHARE, TIME, show, show_exactly
 from ..measures.describe import Key, keys_of
+from ..run.agreement import AgreedRemedy
 
 DAY = 86400
 
@@ -42,7 +43,7 @@ def _merged(variants: list[list[Key]]) -> list[Key]:
     ]
 
 
-def remedy_sentences(remedy: Remedy | None) -> list[str]:
+def remedy_sentences(remedy: Remedy | AgreedRemedy | None) -> list[str]:
     if not remedy:
         return []
     sentences = [remedy.text] if remedy.text else []

@@ -69,7 +69,7 @@ def host_list(hosts: Iterable[str], most: int = MOST_RANGES) -> Markup:
 
 
 def reason_of(case: CaseResult) -> str:
-    return "it was not selected for a run" if case.reason == "deselected" else case.reason
+    return case.reason if case.selected else "it was not selected for a run"
 
 
 def tally(cases: Iterable[CaseResult]) -> str:

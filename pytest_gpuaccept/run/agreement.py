@@ -109,7 +109,7 @@ class Fee(Stored):
     @classmethod
     def of(cls, text: str | None) -> Fee | None:
         price = parse_price(text) if text else None
-        return price and cls(monthly=price.monthly, currency=price.currency, per_server=bool(price.each))
+        return cls(monthly=price.monthly, currency=price.currency, per_server=bool(price.each)) if price else None
 
 
 class Agreement(Stored):

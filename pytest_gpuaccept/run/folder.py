@@ -45,9 +45,6 @@ class RunFolder:
             "results.json", Results, lambda old: formats.results_from_1(old, self.record().model_dump(), self.contract)
         )
 
-    def has_results(self) -> bool:
-        return (self.path / "results.json").exists()
-
     def write(self, stored: RunRecord | Results) -> None:
         name = "run.json" if isinstance(stored, RunRecord) else "results.json"
         write_whole(self.path / name, stored.as_file())

@@ -33,9 +33,9 @@ def results_from_1(results: Json, record: Json, contract: Path) -> Json:
     written = {plain(keys["id"]): keys for keys in map(_keys, top["clauses"])}
     for case in {(case["clause"], case["metric"], str(case["variant"])): case for case in results["cases"]}.values():
         id, group = case["clause"], case["clause"].partition("-")[2] or "all"
-        keys = written.get(id, {"title": "Distinct servers", "hosts": group})  # or it stands for `servers`
+        keys: Json = written.get(id, {"title": "Distinct servers", "hosts": group})  # or it stands for `servers`
         clause = clauses.setdefault(id, _clause(case, keys, record["roster"]["hosts"]))
-        tolerance = _amount(keys.get("tolerance", top.get("tolerance", "0%")), SHARE)
+        tolerance = _amount(keys.get("tolerance") or top.get("tolerance", "0%"), SHARE)
         bounds = _bounds(case, record["methods"][id][0]["main"], tolerance)
         clause["limits"].append({"metric": case["metric"], "variant": case["variant"], "bounds": bounds})
     agreement = {
@@ -50,18 +50,18 @@ def results_from_1(results: Json, record: Json, contract: Path) -> Json:
 
 
 def _why(sentence: str) -> Why:
-    return {"code": _CODES.get(sentence.partition(":")[0], "unspecified"), "values": {}}
+    return {"code": _CODES.get(sentence.partition(":")[0], "unspecified"), "values": {"text": sentence}}
 
 
 def _clause(case: Json, keys: Json, roster: dict[str, list[str]]) -> Json:
     hosts, remedy = keys.get("hosts", "all"), keys.get("remedy")
     total_of = select(roster, [hosts] if isinstance(hosts, str) else hosts) if case["host"] == "total" else []
     stored = {"id": case["clause"], "gate": case["gate"], "measure": case["measure"], "total_of": total_of}
-    return keys | stored | {"remedy": remedy and _remedy(remedy), "limits": []}
+    return keys | stored | {"remedy": _remedy(remedy) if remedy else None, "limits": []}
 
 
 def _remedy(written: str | Json) -> Json:
-    keys = {"text": written} if isinstance(written, str) else _keys(written)
+    keys: Json = {"text": written} if isinstance(written, str) else _keys(written)
     tiers = [{name: _amount(share, SHARE) for name, share in _keys(tier).items()} for tier in keys.get("credits", [])]
     return keys | {
         "credits": sorted(tiers, key=lambda tier: tier["shortfall"]),

@@ -6,7 +6,7 @@ from typing import Any, Literal
 
 from pydantic import Field
 
-from ..reasons import Explanation, Why
+from ..reasons import Explanation, Reason, Why
 from ..verdict.rule import Verdict
 from .agreement import Agreement
 from .build import build_id
@@ -81,6 +81,12 @@ class CaseResult(Stored):
     @property
     def selected(self) -> bool:
         return self.why["code"] != "deselected"
+
+    def ending(self, verdict: Verdict, why: Reason) -> CaseResult:
+        """The same case with another verdict, and without the figures that no longer stand."""
+        figures = dict.fromkeys(("value", "low", "high", "margin", "measured", "baseline", "behind", "note"))
+        words = {"reason": str(why), "why": why.as_data(), "subject": "", "shown": "", "interval": ""}
+        return self.model_copy(update={"verdict": verdict, **words, **figures})
 
 
 class Results(Stored):

@@ -59,7 +59,7 @@ def _largest(finding: Finding) -> float | None:
 
 
 def _clause(assessment: Assessment, clause_id: str | None) -> Clause:
-    clauses = assessment.plan.contract.clauses
+    clauses = [each for each in assessment.plan.contract.clauses if each.variants]
     costs = [each for each in clauses if each.keys.measure == "cost"]
     rates = [each for each in clauses if any(metric.name in _RATES for metric in each.variants[0].measure.metrics)]
     if not rates:

@@ -1,14 +1,13 @@
 """The decision rule: pass when the whole interval meets the limit, fail when all of it misses."""
 
 import math
-from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Literal
 
 from ..language.limits import Limit, Range, VersionBound, version_parts
 from ..language.metrics import Metric
 from ..language.text import quoted
-from ..reasons import LEGACY, Reason, joined
+from ..reasons import Reason, joined
 from .intervals import ratio_of
 from .reading import Finding, Label, Part, Reading, Unknown
 from .sentences import FORCES, Wording
@@ -52,21 +51,9 @@ def judge(
     return min(judgements, key=lambda each: (WORST_FIRST.index(each.verdict), each.margin or 0))
 
 
-def standing_failure(verdicts: Sequence[Verdict], lifts: Callable[[int, int], bool]) -> int | None:
-    """The place of the failure that stands, among one case's verdicts in order of time. `lifts` is given the places of
-    a pass and of the failure before it."""
-    failure = None
-    for place, verdict in enumerate(verdicts if "fail" in verdicts else ()):
-        if verdict == "fail":
-            failure = place
-        elif verdict == "pass" and failure is not None and lifts(place, failure):
-            failure = None
-    return failure
-
-
 def _judge_part(part: Part, limit: Limit, metric: Metric, force: str, baseline: Finding | None) -> Judgement:
     if isinstance(part, Unknown):
-        judgement = Judgement("error", LEGACY(part.why))
+        judgement = Judgement("error", part.why)
     elif isinstance(part, Label) and not isinstance(limit, Range):
         judgement = _judge_label(part, limit, metric, force)
     elif isinstance(part, Reading) and isinstance(limit, Range):
@@ -74,7 +61,7 @@ def _judge_part(part: Part, limit: Limit, metric: Metric, force: str, baseline: 
     else:
         kind = metric.dimension.name
         judgement = Judgement("error", Reason("other_kind", t"{metric.name} was not read as {kind}"))
-    return replace(judgement, subject=part.subject, note=None if isinstance(part, Unknown) else LEGACY(part.note))
+    return replace(judgement, subject=part.subject, note=None if isinstance(part, Unknown) else part.note)
 
 
 def _judge_label(label: Label, limit: Limit, metric: Metric, force: str) -> Judgement:

@@ -42,7 +42,11 @@ def test_the_other_party_checks_a_bundle_as_its_readme_says(genuine, run, keys):
 
 def test_a_script_repeats_fio_and_leaves_the_volume_clean(genuine, run, tmp_path):
     assessment = Assessment.of(run)
-    done = pasted(scripts_for(assessment, assessment.plan.cases[-1:], "gpu-01")["main-1"], tmp_path, tmp_path)
+    done = pasted(
+        scripts_for(assessment, assessment.plan.cases[-1], assessment.results().cases[-1:], "gpu-01")["main-1"],
+        tmp_path,
+        tmp_path,
+    )
     assert (done.returncode, done.stderr) == (0, "")
     assert '"jobname" : "timed"' in done.stdout
     assert [list(each.iterdir()) for each in genuine.volume.iterdir()] == [[]]
@@ -109,7 +113,7 @@ def test_a_network_clause_gets_a_script_for_each_end(lease, tmp_path):
     outcome = lease.measure(clause("1", "network.throughput", method, {"bandwidth": "1 PB/s"}, hosts="gpu-01"))
     assessment = Assessment.of(RunFolder(outcome.folder))
     assert not verify(assessment.folder).faults
-    ends = scripts_for(assessment, assessment.plan.cases, "gpu-01")
+    ends = scripts_for(assessment, assessment.plan.cases[0], assessment.results().cases, "gpu-01")
     with ThreadPoolExecutor() as pool:
         served = pool.submit(pasted, ends["main-1.server"].replace("iperf3 --", "timeout 30 iperf3 --"), "", tmp_path)
         wait_until(lambda: '"sum_received"' in pasted(ends["main-1"], "", tmp_path).stdout)

@@ -16,6 +16,7 @@ from pytest_gpuaccept.language.money import Price, parse_amount, parse_price
 from pytest_gpuaccept.measures.base import Context
 from pytest_gpuaccept.measures.catalog.cost import MEASURE, CostMethod
 from pytest_gpuaccept.measures.costing import OWNING, CostKeys, Costs
+from pytest_gpuaccept.reasons import Reason
 from pytest_gpuaccept.run.plan import open_plan
 from pytest_gpuaccept.verdict.reading import Reading, Unknown
 
@@ -120,7 +121,8 @@ def test_the_throughputs_interval_and_bias_carry_through():
     cost = read(rate)
     assert [cost.low, cost.value, cost.high] == pytest.approx([20 / 7.2, 20 / 3.6, 20 / 1.8])
     assert read(rate.may_be_lower("a cache")).high == math.inf
-    assert (read(rate.may_be_higher("a slow client")).low, read(rate.may_be_higher("why")).doubt) == (-math.inf, "why")
+    why = Reason("slow_client", t"a slow client")
+    assert (read(rate.may_be_higher(why)).low, read(rate.may_be_higher(why)).doubt) == (-math.inf, why)
     assert read(Reading.exact(0)).low == math.inf
     assert "it broke" in read(Unknown("it broke")).why
 

@@ -16,6 +16,7 @@ from pytest_gpuaccept.lease.drift import drift_in
 from pytest_gpuaccept.lease.history import History
 from pytest_gpuaccept.lease.timeline import Timeline
 from pytest_gpuaccept.measures.catalog import command as command_measure
+from pytest_gpuaccept.reasons import Reason
 from pytest_gpuaccept.report import webhook
 from pytest_gpuaccept.report.compliance import groups_of
 from pytest_gpuaccept.report.folding import fold
@@ -51,7 +52,9 @@ class Days:
         record.started = record.ended = record.started.replace(self.day.year, self.day.month, self.day.day, 3)
         for host in (host for host, rate in zip(hosts, rates, strict=True) if rate == "busy"):
             shutil.rmtree(folder.evidence_dir("1", host).folder)
-            record.withheld.setdefault("1", {})[host] = "deferred: the host is busy"
+            record.withheld.setdefault("1", {})[host] = Reason(
+                "deferred", t"deferred: the host is busy"
+            ).as_explanation()
         folder.write(Assessment(folder, record, folder.plan()).results())
         folder.seal(record)
         self.day += timedelta(1)
@@ -63,7 +66,7 @@ class Days:
         return self.history()
 
     def history(self, today=None, **options):
-        return History(Timeline(self.lease.out, **options), today or self.day)
+        return History(Timeline.read(self.lease.out, **options), today or self.day)
 
 
 @pytest.fixture
@@ -316,7 +319,7 @@ def test_the_breach_that_a_killed_run_saw_is_told(lease):
     lease.write(command("1", "rate", "at least 100"), command("2", "rate", "at least 1"))
     file_run(lease, 0, 120)
     file_run(lease, 1, 80, sealed=False)
-    history = History(Timeline(lease.out), date(2026, 3, 4))
+    history = History(Timeline.read(lease.out), date(2026, 3, 4))
     assert (states(history), webhook.message(history)["state"]) == (["breach", "holds"], "breach")
 
 
@@ -329,7 +332,7 @@ def test_a_resumed_run_counts_from_when_it_measured(lease, later, earlier, state
     resumed.write(Assessment(resumed, record, resumed.plan()).results())
     resumed.seal(record)
     file_run(lease, 1, earlier)
-    (group,) = groups_of(History(Timeline(lease.out), date(2026, 3, 5)).standings)
+    (group,) = groups_of(History(Timeline.read(lease.out), date(2026, 3, 5)).standings)
     assert (group.state, group.worst.recovered) == (state, state == "holds")
     assert group.decided == f"{record.ended:%Y-%m-%d}"
 
@@ -337,7 +340,7 @@ def test_a_resumed_run_counts_from_when_it_measured(lease, later, earlier, state
 def test_a_total_of_fewer_hosts_lifts_no_breach(lease):
     lease.hosts("a", "b").measure(command("1", "echo 40", "at most 50", scope="total"))
     lease.hosts("a").measure()
-    assert states(History(Timeline(lease.out), date.today())) == ["breach"]
+    assert states(History(Timeline.read(lease.out), date.today())) == ["breach"]
 
 
 def test_no_output_replaces_a_contract_or_enters_a_run(days):
@@ -364,7 +367,7 @@ def test_a_wait_without_end_is_the_worst_figure(lease, monkeypatch):
     file_run(lease, 0, 1)
     file_run(lease, 1, lambda case, arm: "inf" if case.host == "b" else 6)
     file_run(lease, 2, lambda case, arm: "inf" if case.host == "b" else 7)
-    history = History(Timeline(lease.out), date(2026, 3, 5))
+    history = History(Timeline.read(lease.out), date(2026, 3, 5))
     assert [group.latest for group in groups_of(history.standings)] == ["never"]
     assert "never" in history_page(history)
     assert [row.worst.host for row in fold(history.latest.folder.results().cases)] == ["b"]

@@ -66,6 +66,8 @@ def test_each_changed_missing_or_added_file_is_named(genuine, run):
         (lambda results: results["cases"].append(results["cases"][0]), "twice"),
         (lambda results: results["identity"]["gpu-01"].update(hostname="other"), "identity"),
         (lambda results: results.pop("identity"), "identity"),
+        (lambda results: results["agreement"].update(credit_cap=0.1), "`agreement`"),
+        (lambda results: failed(results)["why"].update(code="above"), "`why`"),
     ],
 )
 def test_forged_results_are_caught_under_a_new_manifest(run, change, said):
@@ -73,14 +75,15 @@ def test_forged_results_are_caught_under_a_new_manifest(run, change, said):
     assert said in faults(run)
 
 
-def test_claiming_another_release_excuses_only_sentences(run):
+def test_claiming_another_release_excuses_nothing_and_another_build_turns_faults_into_doubts(run):
     for name in ("run.json", "results.json"):
         run.edit(name, lambda stored: stored.update(version="0.0.1"))
-    run.edit("results.json", lambda results: failed(results).update(reason="worded otherwise"))
-    assert not faults(run)
-    assert "sentences were not compared" in verify(run).notes[0]
     run.edit("results.json", lambda results: failed(results).update(shown="180"))
     assert "`shown`" in faults(run)
+    for name in ("run.json", "results.json"):
+        run.edit(name, lambda stored: stored.update(build="another"))
+    assert not faults(run)
+    assert "`shown` as '180', and this build writes '80" in verify(run).doubts[0]
 
 
 @pytest.mark.parametrize(

@@ -51,6 +51,8 @@ def command(
     if bool(run) == bool(throughput):
         raise GpuacceptError("give either the folder of a run or --throughput")
     assessment = verified(open_run(run), "costed").assessment if run else None
+    if run and not assessment:
+        raise GpuacceptError(f"this release cannot read the contract of {run}; give --throughput instead")
     if assessment:
         basis = throughput_in(assessment, clause)
     else:

@@ -36,7 +36,7 @@ def command(
         first_day = parse_date(since) if since else None
     except ValueError as error:
         raise GpuacceptError(f"--since: {error}") from None
-    history = History(Timeline(runs, title, first_day), datetime.now(UTC).date())
+    history = History(Timeline.read(runs, title, first_day), datetime.now(UTC).date())
     typer.echo("\n".join(history_lines(history)))
     if html:
         write_whole(html, history_page(history))

@@ -11,7 +11,6 @@ lazy from ...lease.joining import join
 lazy from ...lease.waivers import load_waivers
 lazy from ...report.cautions import cautions
 lazy from ...report.export import as_csv
-lazy from ...report.fleet import identity
 lazy from ...report.folding import sentences
 lazy from ...report.signoff import signoff_page
 lazy from ...report.wording import tally
@@ -48,7 +47,7 @@ def command(
     typer.echo(f"Joined {counted(len(acceptance.runs), 'run')} of {one_line(title)}")
     if acceptance.other_contracts:
         typer.echo(f"Left out: {counted(acceptance.other_contracts, 'run')} of other contracts")
-    for caution in cautions(acceptance, identity(acceptance)):
+    for caution in cautions(acceptance):
         typer.echo(one_line(caution, 600))
     blocking = sentences([case for case in acceptance.cases if case.guaranteed and case.id not in acceptance.waived])
     for line in first_lines(blocking, MOST_LINES, ", in the sign-off page"):

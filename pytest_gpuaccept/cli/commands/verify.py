@@ -26,7 +26,7 @@ def command(
 ) -> None:
     """Check a run's hashes and signatures, and derive its verdicts again, offline.
 
-    Exit status: 0 verified, whatever the run's own verdict; 1 not as it was made; 10 cannot be confirmed.
+    Exit status: 0 verified or confirmed, whatever the run's own verdict; 1 not as it was made; 10 cannot be confirmed.
     """
     if signed_by and not signers:
         raise GpuacceptError("--signed-by needs --signers, the file that says whose keys are whose")
@@ -41,7 +41,10 @@ def command(
         typer.echo(f"            SHA-256 {results.contract.sha256} ({copy})")
         typer.echo(f"files       {found.files:,} match SHA256SUMS")
         tally = ", ".join(f"{count:,} {verdict}" for verdict, count in counts.most_common())
-        typer.echo(f"verdicts    derived again from the evidence: {results.verdict} ({tally})")
+        maker = "this very build" if found.same_build else f"{one_line(results.build) or 'unnamed'}, not this one"
+        typer.echo(f"build       {maker} (release {one_line(results.version)})")
+        how = "derived again from the evidence" if found.same_build else "as far as this build confirms them"
+        typer.echo(f"verdicts    {how}: {results.verdict} ({tally})")
         for each in found.signatures:
             owner = one_line(", ".join(each.signers)) or (
                 f"a key that is not in {signers}" if signers else "a key whose owner was not checked; see --signers"
@@ -56,6 +59,8 @@ def command(
         typer.secho(f"NOT VERIFIED: {counted(len(found.faults), 'fault')}", fg="red", bold=True)
         raise typer.Exit(FAULTY)
     if found.doubts:
-        typer.secho("NOT CONFIRMED: nothing contradicts the results, but see the doubt above", fg="yellow", bold=True)
+        typer.secho("NOT CONFIRMED: the files are intact, but see the doubt above", fg="yellow", bold=True)
         raise typer.Exit(UNCONFIRMED)
-    typer.secho("VERIFIED: results.json follows from the contract and the evidence", fg="green", bold=True)
+    verified = "VERIFIED: results.json follows from the contract and the evidence"
+    confirmed = "CONFIRMED: another build made this run, and this one derives the same results"
+    typer.secho(verified if found.same_build else confirmed, fg="green", bold=True)
