@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 import signal
 import subprocess
 import sys
@@ -24,6 +25,14 @@ def sample(name):
     if not (SAMPLES / name).exists():
         pytest.skip("the public samples are not here; set GPUACCEPT_SAMPLES")
     return (SAMPLES / name).read_bytes().decode()
+
+
+def oldest_python():
+    named = [os.environ.get("GPUACCEPT_OLDEST_PYTHON"), shutil.which("python3.8")]
+    for each in filter(None, [*named, *Path.home().glob(".pyenv/versions/3.8*/bin/python")]):
+        if subprocess.run([each, "-V"], capture_output=True).stdout.startswith(b"Python 3.8."):
+            return str(each)
+    pytest.fail("there is no Python 3.8 here; scripts/test provides one")
 
 
 def clause(id, measure, method, require, **rest):

@@ -7,6 +7,7 @@ from datetime import UTC, datetime
 from functools import cached_property
 
 from ..errors import Unmeasurable
+from ..evidence.record import on_host
 from ..evidence.round import Round
 from ..language.limits import Range
 from ..language.text import one_line
@@ -158,7 +159,7 @@ class Assessment:
 
     def _why_none(self, measurement: Measurement, subject: str, host: str) -> Unmeasurable:
         def about(host: str, why: Reason) -> Reason:
-            return Reason("on_host", t"{host}: {why}") if subject == TOTAL else why
+            return on_host(host, why) if subject == TOTAL else why
 
         if withheld := self.record.withheld.get(measurement.id, {}).get(host):
             return _NotMeasured.because(about(host, Reason.stored(withheld["why"], withheld["text"])))

@@ -1,4 +1,4 @@
-"""Request traces, read or generated. This imports NumPy, so import it where it is first needed."""
+"""Request traces, read or generated. This imports NumPy, so import it lazily."""
 
 from .generate import generate_trace
 from .load import load_trace

@@ -11,7 +11,7 @@ from pathlib import Path
 
 import pytest
 from model_server import ModelServer
-from support import ROOT, clause, command, printing
+from support import ROOT, clause, command, oldest_python, printing
 
 from pytest_gpuaccept.agent import frames, scratch
 from pytest_gpuaccept.errors import Unmeasurable
@@ -23,14 +23,6 @@ AGENT = sorted((ROOT / "pytest_gpuaccept" / "agent").rglob("*.py"))
 @pytest.fixture(params=["oldest", "the controller's"])
 def python(request):
     return oldest_python() if request.param == "oldest" else sys.executable
-
-
-def oldest_python():
-    named = [os.environ.get("GPUACCEPT_OLDEST_PYTHON"), shutil.which("python3.8")]
-    for each in filter(None, [*named, *Path.home().glob(".pyenv/versions/3.8*/bin/python")]):
-        if subprocess.run([each, "-V"], capture_output=True).stdout.startswith(b"Python 3.8."):
-            return str(each)
-    pytest.fail("there is no Python 3.8 here; scripts/test provides one")
 
 
 def test_the_agent_is_python_38_with_only_the_standard_library():

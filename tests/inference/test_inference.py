@@ -5,16 +5,14 @@ import csv
 import json
 import socket
 import subprocess
-from pathlib import Path
 
 import pytest
 from model_server import ModelServer
-from support import clause
+from support import clause, oldest_python
 
 from pytest_gpuaccept.errors import Mistakes
 
 LOAD = {"prompt_tokens": 64, "output_tokens": 4, "concurrency": 4, "requests": 12, "repeats": 1}
-OLDEST_PYTHON = next((Path.home() / ".pyenv" / "versions").glob("3.8*/bin/python"), None)
 
 
 @pytest.fixture
@@ -224,7 +222,7 @@ def test_the_key_prompts_and_replies_go_over_tls_and_into_no_file(lease, serve, 
     prompts = [f'Patient "Doe" {n}\\\n é 😀 {"x " * 200_000 * (n == 3)}' for n in range(8)]
     keys = {"api_key_env": "SERVER_KEY", "ca_file": str(certificate[0]), "metrics_url": elsewhere.root + "/metrics"}
     rows = [{"prompt": prompt, "output_length": 40} for prompt in prompts]
-    lease.hosts("gpu-01", sshd=sshd, entries={"gpu-01": {"python": str(OLDEST_PYTHON)}} if OLDEST_PYTHON else None)
+    lease.hosts("gpu-01", sshd=sshd, entries={"gpu-01": {"python": oldest_python()}})
     run = lease.measure(traced(lease, server, rows, {"error_rate": "1%"}, concurrency=2, **keys))
     assert run.case()["value"] == 0.5
     assert sorted(prompt.partition("\n")[2] for prompt in server.prompts[-8:]) == prompts
