@@ -2,8 +2,6 @@
 
 import pytest
 
-lazy from .cases.hooks import ContractPlugin
-
 
 def pytest_addoption(parser: pytest.Parser) -> None:
     add = parser.getgroup("gpuaccept", "acceptance tests for rented GPU servers").addoption
@@ -26,6 +24,9 @@ def pytest_load_initial_conftests(early_config: pytest.Config) -> None:
 def pytest_cmdline_main(config: pytest.Config) -> None:
     options = config.option
     if options.contract is not None and not (options.help or options.version):
+        # Not a lazy import: pytest reads every name in a plugin's module, which would load it in every run.
+        from .cases.hooks import ContractPlugin
+
         config.pluginmanager.register(ContractPlugin(config), "gpuaccept-contract")
     elif any(getattr(options, f"contract_{name}") for name in ("hosts", "gate", "disrupt", "periodic", "resume")):
         raise pytest.UsageError("the --contract-… options need --contract=FILE")
