@@ -18,7 +18,8 @@ from ..language.units import SIZE, show
 from ..measures.catalog.host import HIDDEN
 from ..measures.catalog.servers import Servers
 from ..measures.catalog.soak import SHARE_STORAGE
-from ..measures.storage.volumes import root_disk_note, why_pooled
+from ..measures.storage.trust import why_pooled
+from ..measures.storage.volumes import root_disk_note
 from ..run.plan import Plan
 from .needs import Need, Question, needs_of
 from .opening import Selection

@@ -61,6 +61,21 @@ def network_counts() -> dict[str, int]:
     return counts
 
 
+class Traffic:
+    """The bytes that all the host's disks and its network have moved since it was made."""
+
+    def __init__(self) -> None:
+        self._disks = disks_of(None)
+        self._before = self._counts()
+
+    def since(self) -> dict[str, int]:
+        now = self._counts()
+        return {name: now[name] - self._before[name] for name in ("read", "written", "received", "sent")}
+
+    def _counts(self) -> dict[str, int]:
+        return {**disk_counts(self._disks), **network_counts()}
+
+
 def nvidia_gauges(text: str) -> dict[str, dict[str, float]]:
     """The latest line of each GPU. A field that is not a number is left out."""
     gpus = {}

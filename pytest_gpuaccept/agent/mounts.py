@@ -14,6 +14,8 @@ NETWORK_FILESYSTEMS = (
     "nfs", "cifs", "smb", "ceph", "lustre", "gpfs", "beegfs", "wekafs", "glusterfs", "panfs", "pvfs", "afs", "daos",
     "fuse.", "9p", "virtiofs", "gfs2", "ocfs2",
 )  # fmt: skip
+# No other option is recorded, since one may hold a secret.
+_CACHE_OPTION = re.compile(r"(?<=,)(?:volatile|nobarrier|nostrictsync|fsc|(?:barrier|fsync|fsync_mode|cache)=\w+)\b")
 
 
 def ask(site: Site, args: dict[str, Any]) -> dict[str, Any]:
@@ -67,6 +69,7 @@ def _mount_of(real: str, fdinfo: str) -> dict[str, Any]:
             "device": fields[2],
             "read_only": "ro" in fields[5].split(",") or "ro" in filesystem[-1].split(","),
             "quota": bool(re.search(r"\b(usr|grp|prj|[ugp])?j?quota\b", filesystem[-1])),
+            "options": _CACHE_OPTION.findall(filesystem[-1]),
         }
         if mount_id and fields[0] == mount_id[1]:
             return mount
@@ -98,6 +101,7 @@ def _device(folder: str, depth: int) -> dict[str, Any]:
     details = {
         "raid_level": "md/level", "raid_missing": "md/degraded", "mapper_name": "dm/name", "mapper_uuid": "dm/uuid",
         "loop_direct": "loop/dio", "model": "device/model", "serial": "device/serial",
+        "write_cache": "queue/write_cache",
     }  # fmt: skip
     found = {key: read_text(f"{folder}/{name}") for key, name in details.items()}
     return {

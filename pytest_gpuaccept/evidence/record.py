@@ -41,6 +41,7 @@ class Device(TypedDict):
     mapper_name: NotRequired[str]
     mapper_uuid: NotRequired[str]
     loop_direct: NotRequired[str]
+    write_cache: NotRequired[str]
     model: NotRequired[str]
     serial: NotRequired[str]
 
@@ -56,6 +57,7 @@ class Mount(TypedDict):
     device: str  # major:minor
     read_only: bool
     quota: bool
+    options: NotRequired[list[str]]  # only those that bear on caches and flushes
     network: bool
     memory: bool
     size: int

@@ -7,6 +7,7 @@ import sys
 
 from .. import programs
 from ..basics import Refusal
+from ..counters import Traffic
 from ..job import Job
 from ..resources import host_facts
 from ..transfer.buffers import aligned
@@ -28,4 +29,6 @@ def run(job: Job) -> None:
     plan = json.dumps({"folder": folder, **{key: args[key] for key in ("files", "file_size", "jobs", "batches")}})
     program = programs.place("small_files", job.folder)
     for phase in PHASES:
+        traffic = Traffic()
         job.run(phase, [sys.executable, "-I", "-S", program, phase, plan], args["patience"]).check()
+        job.facts.setdefault("traffic", {})[phase] = traffic.since()

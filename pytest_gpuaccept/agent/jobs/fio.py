@@ -10,6 +10,7 @@ from typing import Any
 
 from .. import scratch
 from ..basics import Refusal, no_direct_io
+from ..counters import Traffic
 from ..job import Job
 from ..process import Process
 from ..resources import host_facts
@@ -34,7 +35,9 @@ def run(job: Job) -> None:
     )
     time.sleep(args["rest"])
     job.facts["together"] = job.together()
+    traffic = Traffic()
     job.run("fio", _timed_command(job), args["duration"] + 300)
+    job.facts["traffic"] = traffic.since()
 
 
 def _engine(job: Job) -> str:

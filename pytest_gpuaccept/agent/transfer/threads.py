@@ -8,6 +8,7 @@ import time
 from typing import Any, Callable, Sequence
 
 from ..basics import Refusal
+from ..counters import Traffic
 
 FIRST_STEP = 0.01  # seconds between looks at the progress; it doubles as the run grows long
 MOST_POINTS = 1000
@@ -32,6 +33,7 @@ class Clock:
 
     def __init__(self, start: Callable[[], float] = time.time) -> None:
         instant = start()
+        self._traffic = Traffic()
         self.began = time.monotonic()
         self._late = time.time() - instant
         self._usage = resource.getrusage(resource.RUSAGE_SELF)
@@ -47,6 +49,7 @@ class Clock:
             "peak_memory": 1024 * after.ru_maxrss,
             "device_read_bytes": 512 * (after.ru_inblock - before.ru_inblock),
             "device_write_bytes": 512 * (after.ru_oublock - before.ru_oublock),
+            "traffic": self._traffic.since(),
         }
 
 

@@ -10,9 +10,9 @@ from ...reasons import Reason, joined
 from ...verdict.reading import Findings, Label, Reading, Unknown
 from ..base import Context, Footprint, JobSpec, Measure
 from ..method import VOLUME_KEYS, Limits
-from ..storage.caches import why_cached
 from ..storage.kv_load import KvLoad, KvMethod, complete_keys
 from ..storage.transfer import DATA, data_label, why_held_back
+from ..storage.trust import Claim, server_note, why_cached
 from ..storage.volumes import root_disk_note
 lazy from ..storage.kv_restores import Restores, read_bandwidth
 
@@ -116,8 +116,10 @@ def _biased(readings: dict[str, Reading], evidence: Mapping[str, Round]) -> Find
     labels = []
     for host, each in evidence.items():
         facts, args, record = each.facts, each.record["args"], each.facts["replay"]
-        cached = why_cached(each, record["device_read_bytes"], args["plan"]["read"], args["slots"] * args["slot_size"])
-        held_back, note = why_held_back(record, facts["cpus"]), joined(_replayed(args), root_disk_note(each.mount))
+        read, size, claim = args["plan"]["read"], args["slots"] * args["slot_size"], Claim.DIRECT_READS
+        cached = why_cached(each, claim, read, size, record["device_read_bytes"], record.get("traffic"))
+        held_back = why_held_back(record, facts["cpus"])
+        note = joined(_replayed(args), server_note(each.mount, claim), root_disk_note(each.mount))
         for name, reading in readings.items():
             too_high, too_low = (cached, held_back) if name == "read_bandwidth" else (held_back, cached)
             reading = reading.may_be_lower(too_high) if too_high else reading

@@ -14,7 +14,8 @@ from ...reasons import Reason
 from ...verdict.reading import Findings, Label, Part, Reading, Unknown
 from ..base import Context, Footprint, JobSpec, Measure
 from ..method import VOLUME_KEYS, Limits, VolumeMethod
-from ..storage.volumes import devices_of, root_disk_note, why_pooled
+from ..storage.trust import why_pooled
+from ..storage.volumes import devices_of, root_disk_note
 
 _AS_MUCH_AS_PROMISED = -1
 _LIMIT_USABLE = Reason("limit_usable", t"put the limit on `usable` instead, with `prove`")

@@ -13,7 +13,7 @@ from ...verdict.intervals import mean_of
 from ...verdict.reading import Findings, Reading
 from ..base import Context, Footprint, JobSpec, Measure
 from ..method import VOLUME_KEYS, Limits, VolumeMethod
-from ..storage.caches import counts_requests, why_cached
+from ..storage.trust import Claim, counts_requests, server_note, why_cached
 from ..storage.volumes import root_disk_note
 
 BATCHES = 10
@@ -21,6 +21,7 @@ SLOWEST_RATE = 2  # files a second, below which the job gives up
 CPU_BOUND = 0.8
 # These ask their server when told to. Others answer from the host's memory for as long as they hold a lock.
 _REVALIDATING = ("nfs", "cifs", "smb", "virtiofs")
+_CLAIMS = {"create": Claim.FLUSHES, "read": Claim.DIRECT_READS, "delete": Claim.FLUSHES}
 
 
 class FilesMethod(VolumeMethod):
@@ -66,6 +67,8 @@ class Files(Measure[FilesMethod]):
         for phase in ("create", "stat", "read", "delete"):
             report = json.loads(evidence.output(phase))
             rate = _rate(method, report["batches"]).noting(root_disk_note(evidence.mount))
+            if phase in _CLAIMS:
+                rate = rate.noting(server_note(evidence.mount, _CLAIMS[phase]))
             if why := _why_cpu_bound(method, evidence, phase):
                 rate = rate.may_be_higher(why)
             why = _why_cached(method, evidence, phase, report)
@@ -98,13 +101,19 @@ def _why_cached(method: FilesMethod, evidence: Round, phase: str, report: dict[s
         return Reason(
             "stat_cached", t"{filesystem} answers from the host's memory; put the limit on `read_rate` instead"
         )
+    traffic = evidence.facts.get("traffic", {})
     if phase == "read":
         if not report["direct"] and not counts_requests(evidence):
             return Reason(
                 "files_not_direct", t"this filesystem refuses direct I/O, so a cache on the host may have answered"
             )
-        return why_cached(evidence, evidence.steps[phase]["device_read_bytes"], size, size)
-    return None
+        claim = Claim.DIRECT_READS if report["direct"] else Claim.BUFFERED_READS
+        return why_cached(evidence, claim, size, size, evidence.steps[phase]["device_read_bytes"], traffic.get(phase))
+    if phase == "stat":
+        return None
+    # Removing a file moves no data, so whether this mount obeys a flush shows only in the making of them.
+    reached = evidence.steps["create"].get("device_write_bytes")
+    return why_cached(evidence, Claim.FLUSHES, size, size, reached, traffic.get("create"))
 
 
 MEASURE = Files()

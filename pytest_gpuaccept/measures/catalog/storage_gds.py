@@ -14,7 +14,8 @@ from ...verdict.reading import Findings, Label, Part, Reading, Unknown
 from ..base import Context, Footprint, JobSpec, Measure
 from ..gpu.survey import Index
 from ..method import VOLUME_KEYS, Limits, VolumeMethod
-from ..storage.volumes import hidden_cache, root_disk_note
+from ..storage.trust import Claim, server_note, why_cached
+from ..storage.volumes import root_disk_note
 
 MIB, GIB = 1 << 20, 1 << 30
 _FELL_BACK = re.compile(r"running in compatib\w+ mode|cufile IO mode: POSIX|using cuFile posix", re.IGNORECASE)
@@ -134,9 +135,10 @@ def _bandwidth(method: GdsMethod, evidence: Round, doubt: Reason | None) -> Part
         why = Reason("gdsio_cut_short", t"gdsio was cut short after {read.seconds:g} s of {method.duration:g} s")
         return Unknown(why)
     rate = Reading.exact(read.rate, note=root_disk_note(evidence.mount))
+    rate = rate.noting(server_note(evidence.mount, Claim.DIRECT_READS))
     if doubt:
         return rate.may_be_lower(doubt).may_be_higher(doubt)
-    cached = hidden_cache(evidence.mount, facts["working_set"], facts["memory"])
+    cached = why_cached(evidence, Claim.DIRECT_READS, read.rate * read.seconds, facts["working_set"])
     return rate.may_be_lower(cached) if cached else rate
 
 

@@ -5,13 +5,13 @@ from dataclasses import dataclass, replace
 
 from ...errors import Unmeasurable
 from ...evidence.round import Round
-from ...reasons import Reason
+from ...reasons import Reason, joined
 from ...tools.fio import BIN_WIDTH, FioJob, parse_logs, parse_report
 from ...verdict.intervals import percentile_of
 from ...verdict.reading import Findings, Reading, Unknown
 from ...verdict.series import Series, burst_duration, rate_readings
 from ..catalog.storage_io import MIB, PERCENTILES, IoMethod
-from .caches import why_cached
+from .trust import Claim, server_note, why_cached
 from .volumes import root_disk_note
 
 CPU_BOUND = 0.9
@@ -54,11 +54,19 @@ class FioRun:
         timed, step = jobs[-1], evidence.steps["fio"]
         start = step["started"] - facts["together"]
         reached = step["device_read_bytes"] + step["device_write_bytes"]
-        cached = why_cached(evidence, reached, sum(job.moved for job in jobs), facts["working_set"])
+        claim, moved = _claim_of(method), sum(job.moved for job in jobs)
+        cached = why_cached(evidence, claim, moved, facts["working_set"], reached, facts.get("traffic"))
+        note = joined(server_note(evidence.mount, claim), root_disk_note(evidence.mount))
         shallow = _why_shallow(method, timed, evidence)
         cpu_bound = _why_cpu_bound(method, timed, facts["cpus"])
         drained = facts["written"] and not method.states("rest")
-        return cls(timed, series, start, cached, shallow, cpu_bound, root_disk_note(evidence.mount), drained)
+        return cls(timed, series, start, cached, shallow, cpu_bound, note, drained)
+
+
+def _claim_of(method: IoMethod) -> Claim:
+    if method.pattern == "randrw":
+        return Claim.DIRECT_READS | Claim.DIRECT_WRITES
+    return Claim.DIRECT_WRITES if method.pattern.endswith("write") else Claim.DIRECT_READS
 
 
 def _why_shallow(method: IoMethod, job: FioJob, evidence: Round) -> Reason | None:

@@ -11,11 +11,11 @@ from ...errors import Unmeasurable
 from ...evidence.round import Round
 from ...language.metrics import Metric
 from ...language.units import SIZE, TEXT, show
-from ...reasons import Reason
+from ...reasons import Reason, joined
 from ...verdict.intervals import mean_of
 from ...verdict.reading import Curve, Label, Reading
-from .caches import SMALLEST_DEVICE_SHARE, counts_requests, why_cached
-from .volumes import hidden_cache, root_disk_note
+from .trust import SMALLEST_DEVICE_SHARE, Claim, counts_requests, server_note, why_cached
+from .volumes import root_disk_note
 lazy from ...verdict.series import BATCHES
 
 Record = dict[str, Any]
@@ -38,19 +38,23 @@ class Transfer:
     @classmethod
     def saved(cls, evidence: Round) -> Transfer:
         record = evidence.facts["save"]
-        # No cache may hold what has been flushed, and the tenant's own command may write through another process.
-        reached = record["device_write_bytes"] if "threads" in record else record["bytes"]
-        return cls._of(evidence, record, why_cached(evidence, reached, record["bytes"], math.inf))
+        # The tenant's own command may write through another process.
+        reached, size = record["device_write_bytes"] if "threads" in record else None, record["bytes"]
+        cached = why_cached(evidence, Claim.FLUSHES, size, size, reached, record.get("traffic"))
+        return cls._of(evidence, record, Claim.FLUSHES, cached)
 
     @classmethod
     def loaded(cls, evidence: Round) -> Transfer:
-        return cls._of(evidence, evidence.facts["load"], _why_warm(evidence, evidence.facts["load"]))
+        record = evidence.facts["load"]
+        claim = Claim.DIRECT_READS if record.get("direct") else Claim.BUFFERED_READS
+        return cls._of(evidence, record, claim, _why_warm(evidence, record, claim))
 
     @classmethod
-    def _of(cls, evidence: Round, record: Record, too_fast: Reason | None) -> Transfer:
+    def _of(cls, evidence: Round, record: Record, claim: Claim, too_fast: Reason | None) -> Transfer:
         if not record["seconds"] > 0:
             raise Unmeasurable("transfer_no_time", t"the host's clock gave no time")
-        note = root_disk_note(evidence.mount) if "mount" in evidence.facts else None
+        mount = evidence.facts.get("mount")
+        note = joined(server_note(mount, claim), root_disk_note(mount)) if mount else None
         return cls(record, too_fast, why_held_back(record, evidence.facts["cpus"]), note)
 
     @property
@@ -82,7 +86,7 @@ def why_held_back(record: Record, cpus: float) -> Reason | None:
     return Reason("transfer_small_blocks", t"the test itself set the pace; use larger blocks")
 
 
-def _why_warm(evidence: Round, record: Record) -> Reason | None:
+def _why_warm(evidence: Round, record: Record, claim: Claim) -> Reason | None:
     if "mount" not in evidence.facts:
         return Reason(
             "weights_not_named",
@@ -98,7 +102,7 @@ def _why_warm(evidence: Round, record: Record) -> Reason | None:
         )
     # A service may run anywhere on the host, so its reads are not counted.
     if service or not counts_requests(evidence) or record["device_read_bytes"] >= SMALLEST_DEVICE_SHARE * size:
-        return hidden_cache(evidence.mount, size, evidence.facts["memory"])
+        return why_cached(evidence, claim, size, size, traffic=record.get("traffic"))
     share = record["device_read_bytes"] / size
     if "threads" in record:
         return Reason(
