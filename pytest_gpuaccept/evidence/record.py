@@ -44,6 +44,18 @@ class Device(TypedDict):
     write_cache: NotRequired[str]
     model: NotRequired[str]
     serial: NotRequired[str]
+    partition: NotRequired[str]  # its number
+    raid_state: NotRequired[str]  # of a member, as md lists it: in_sync, spare, faulty
+    image_on: NotRequired[str]  # major:minor of the filesystem that holds a loop device's file
+
+
+class Thin(TypedDict):
+    """What is behind a volume that is seen to take its space only as it is written. Sizes are in bytes."""
+
+    device: str  # the uppermost thin layer
+    most: int  # the volume cannot hold more than this
+    room: int  # how much more may be written without harm
+    pools: dict[str, int]  # those whose use cannot be read, by id, with how much deleted files may still hold
 
 
 class Mount(TypedDict):
@@ -66,6 +78,12 @@ class Mount(TypedDict):
     inodes: int
     free_inodes: int
     devices: list[Device]
+    # Older evidence lacks the rest.
+    options: NotRequired[list[str]]  # of this mount, such as "noatime"
+    super_options: NotRequired[list[str]]  # of the filesystem, such as "volatile" or "addr=10.0.0.2"
+    thin: NotRequired[Thin | None]
+    unmounted: NotRequired[str | None]  # a mount point at or above the path that fstab lists, with nothing on it
+    stamp: NotRequired[str]  # of a network folder: the same on every host that sees it
 
 
 class HostIdentity(TypedDict, total=False):
