@@ -2,6 +2,7 @@
 
 import bisect
 import itertools
+import itertools
 import math
 import statistics
 from collections.abc import Sequence
@@ -14,10 +15,11 @@ from .reading import Curve, Finding, Findings, Label, Part, Reading, Unknown
 
 TAIL = 0.025
 CURVE_POINTS = 200
+PIECES, FEWEST_PIECES = 24, 6
 
 
 def mean_of(samples: Sequence[float]) -> Reading:
-    """Student's t over repeats or batches."""
+    """Student's t over independent samples, such as repeats."""
     if not all(map(math.isfinite, samples)):
         return Reading(math.inf, min(samples), math.inf, Reason("unfinished_repeats", t"some repeats never finished"))
     mean = statistics.fmean(samples)
@@ -28,6 +30,32 @@ def mean_of(samples: Sequence[float]) -> Reading:
         return Reading.exact(samples[0])
     spread = statistics.stdev(samples) / math.sqrt(len(samples))
     return Reading.around(mean, float(stdtrit(len(samples) - 1, 1 - TAIL)) * spread)
+
+
+def mean_over_time(pieces: Sequence[float]) -> Reading:
+    """The mean of equal stretches of one run, in their order; best with PIECES of them.
+
+    Neighbours resemble each other, so they count as fewer independent samples. Quick jitter can hide a slow swing, so
+    the pieces are also merged in twos and fours, and the widest interval is kept.
+    """
+    reading = mean_of(pieces)
+    if len(pieces) < FEWEST_PIECES or reading.low == reading.high or reading.high == math.inf:
+        return reading
+    sizes = (size for size in (1, 2, 4) if len(pieces) // size >= FEWEST_PIECES)
+    merged = ([statistics.fmean(batch) for batch in itertools.batched(pieces, size, strict=False)] for size in sizes)
+    return Reading.around(reading.value, max(map(_error_with_memory, merged)))
+
+
+def _error_with_memory(pieces: Sequence[float]) -> float:
+    count, mean = len(pieces), statistics.fmean(pieces)
+    gaps = [piece - mean for piece in pieces]
+    if not (squares := math.sumprod(gaps, gaps)):
+        return 0.0
+    memory = math.sumprod(gaps[1:], gaps[:-1]) / squares
+    memory += (1 + 3 * memory) / count  # a short series understates its own autocorrelation by about this
+    # Noise that lasts a sixth of the run leaves three independent samples. Nothing slower can be told from one run.
+    independent = max(count * (1 - memory) / (1 + memory), 3) if memory > 0 else count
+    return float(stdtrit(independent - 1, 1 - TAIL)) * math.sqrt(squares / count / (independent - 1))
 
 
 def percentile_of(values: Sequence[float], share: float, counts: Sequence[int] | None = None) -> Reading:

@@ -37,7 +37,8 @@ class Reading:
     counted: bool = False  # a counted share, which meets "at most 0%" or "at least 100%" by its value
     one_sided: bool = False  # the interval is an allowance for a bias, and no scatter
     windows: tuple[float, ...] = ()  # for "99% of the time"
-    window_error: float = 0.0
+    window_error: float = 0.0  # the log's resolution over one window
+    window_scatter: float = 0.0  # how far another run's windows may lie from these
     over_time: Curve | None = None
     distribution: Curve | None = None  # x is a value, y the share of samples at or below it
     spans: tuple[Span, ...] = ()

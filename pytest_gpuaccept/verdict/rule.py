@@ -136,6 +136,10 @@ def _level_held(reading: Reading, limit: Range) -> Reading:
     share, floor = limit.share_of_time or 1.0, math.isfinite(limit.low)
     best_first = sorted(reading.windows, reverse=floor)
     level = Reading.around(best_first[math.ceil(round(share * len(best_first), 9)) - 1], reading.window_error)
+    # What was seen to miss is a breach. To pass takes a margin.
+    margin = Reading.around(level.value, max(reading.window_error, reading.window_scatter))
+    level = replace(level, low=margin.low) if floor else replace(level, high=margin.high)
+    level = level.noting(reading.note)
     if reading.high == math.inf:
         level = level.may_be_higher(reading.doubt)
     if reading.low == -math.inf:

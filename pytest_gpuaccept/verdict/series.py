@@ -11,10 +11,11 @@ from numpy.typing import NDArray
 from ..errors import Unmeasurable
 from ..language.units import TIME, show
 from ..reasons import Reason
-from .intervals import mean_of
+from .intervals import PIECES, mean_over_time
 from .reading import Curve, Reading
 
 BATCHES = 5
+STRETCH_DEVIATIONS = 1.5
 STAMP_ERROR = 0.005  # seconds, at each end of a stretch
 START_SKEW = 0.25  # seconds by which hosts that start together may differ
 SMALLEST_FALL = 0.85  # a lower level is below this share of the first
@@ -113,18 +114,31 @@ def rate_readings(series: Series, method: Windows, name: str) -> dict[str, Readi
     if end <= method.warmup:
         raise Unmeasurable("ended_in_warmup", t"the load ended during its warm-up")
     curve = _curve(series, method.window, end)
-    peak = _extreme(series, 0, end, method.peak_window, method.window, highest=True)
-    sustained = _extreme(series, method.warmup, end, method.sustain_window, method.window, highest=False)
+    peak = _peak(series, method, end)
+    # A burst that ends is no noise, so the margins follow from the level after it.
+    fall = _fall(series, method, end) or 0.0
+    settled = max(method.warmup, fall + method.window) if fall + 3 * method.window < end else method.warmup
+    scatter = _scatter(series, settled, end)
+    sustained = _sustained(series, method, settled, end, scatter)
     return {
-        name: replace(_mean(series, method, end), over_time=curve),
+        name: replace(_mean(series, method, end), over_time=curve, window_scatter=scatter),
         f"peak_{name}": replace(peak, over_time=curve),
         f"sustained_{name}": replace(sustained, over_time=curve),
     }
 
 
 def burst_duration(series: Series, method: Windows) -> Reading:
-    """The time of the one step down that fits the series best."""
     end = min(series.seconds, method.duration)
+    if fall := _fall(series, method, end):
+        return Reading.around(fall, max(method.window / 2, end / 4000))
+    looked = show(end, TIME)
+    doubt = Reason("burst_outlasted", t"a longer `duration` than {looked} would show when it falls")
+    note = Reason("rate_never_fell", t"the rate did not fall in {looked}")
+    return Reading(end, max(end - method.window, 0), math.inf, doubt, note=note)
+
+
+def _fall(series: Series, method: Windows, end: float) -> float | None:
+    """The time of the one step down that fits the series best; None if the rate did not plainly fall."""
     step = max(method.window / 4, end / 4000)
     rates = series.rates(_starts(0, end, step, step), step)
     before = np.arange(1, len(rates))
@@ -136,11 +150,8 @@ def burst_duration(series: Series, method: Windows) -> Reading:
     if len(fit) and fit[best := int(fit.argmax())] > 0:
         scatter = np.concatenate([rates[: best + 1] - first[best], rates[best + 1 :] - second[best]]).std()
         if second[best] < SMALLEST_FALL * first[best] and fit[best] > 4 * scatter:
-            return Reading.around((best + 1) * step, max(method.window / 2, step))
-    looked = show(end, TIME)
-    doubt = Reason("burst_outlasted", t"a longer `duration` than {looked} would show when it falls")
-    note = Reason("rate_never_fell", t"the rate did not fall in {looked}")
-    return Reading(end, max(end - method.window, 0), math.inf, doubt, note=note)
+            return (best + 1) * step
+    return None
 
 
 def _starts(begin: float, end: float, length: float, step: float) -> Floats:
@@ -154,24 +165,40 @@ def _resolution(series: Series, rate: float, length: float) -> float:
     return (series.grain + series.unplaced + 2 * STAMP_ERROR * rate) / length
 
 
-def _extreme(series: Series, begin: float, end: float, length: float, step: float, highest: bool) -> Reading:
-    length = min(length, end - begin)
-    rates = series.rates(_starts(begin, end, length, step), length)
-    rate = float(rates.max() if highest else rates.min())
+def _peak(series: Series, method: Windows, end: float) -> Reading:
+    length = min(method.peak_window, end)
+    rate = float(series.rates(_starts(0, end, length, method.window), length).max())
     return Reading.around(rate, _resolution(series, rate, length))
+
+
+def _sustained(series: Series, method: Windows, settled: float, end: float, scatter: float) -> Reading:
+    """A stretch that was seen below a floor is a breach. A pass needs room for the lowest stretch of another run."""
+    length = min(method.sustain_window, end - method.warmup)
+    starts = _starts(method.warmup, end, length, method.window)
+    rates = series.rates(starts, length)
+    rate, later = float(rates.min()), rates[starts >= settled]
+    resolution = _resolution(series, rate, length)
+    margin = max(resolution, scatter, STRETCH_DEVIATIONS * float(later.std()) if len(later) else 0.0)
+    return Reading(rate, max(rate - margin, 0.0), rate + resolution)
+
+
+def _scatter(series: Series, begin: float, end: float) -> float:
+    """Half the width of the interval of the mean over this time."""
+    length = (end - begin) / PIECES
+    mean = mean_over_time(series.rates(begin + np.arange(PIECES) * length, length).tolist())
+    return mean.high - mean.value
 
 
 def _mean(series: Series, method: Windows, end: float) -> Reading:
     span = end - method.warmup
-    batches = series.rates(method.warmup + np.arange(BATCHES) * span / BATCHES, span / BATCHES)
-    mean = mean_of(batches.tolist())
-    error = max(mean.high - mean.value, _resolution(series, mean.value, span))
+    rate = float(series.rates(np.array([method.warmup]), span)[0])
+    error = max(_scatter(series, method.warmup, end), _resolution(series, rate, span))
     window = min(method.window, span)
     windows = series.rates(_starts(method.warmup, end, window, window), window)
     return replace(
-        Reading.around(mean.value, error),
+        Reading.around(rate, error),
         windows=tuple(windows.tolist()),
-        window_error=_resolution(series, mean.value, window),
+        window_error=_resolution(series, rate, window),
     )
 
 
