@@ -2,7 +2,6 @@
 
 import bisect
 import itertools
-import itertools
 import math
 import statistics
 from collections.abc import Sequence
