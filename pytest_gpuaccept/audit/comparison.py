@@ -6,6 +6,7 @@ from typing import Any
 
 from ..language.text import counted, quoted
 from ..reasons import Reason
+from ..run.agreement import Agreement
 from ..run.assessment import Assessment
 from ..run.formats import NOT_IN_FORMAT_1
 from ..run.record import CaseResult, Results, decision
@@ -50,14 +51,19 @@ def rewordings(stored: Results, derived: Results) -> Iterator[str]:
         yield f"in {counted(len(examples), 'case')} the figures agree and the words do not: {examples[0]}"
 
 
-def with_disputes_open(stored: Results, derived: Results | None) -> Results:
+def with_disputes_open(stored: Results, derived: Results | None, trusted: bool) -> Results:
     """Another build's results, with every case inconclusive that could flatter the provider and is not confirmed."""
     today = {case.id: case for case in derived.cases} if derived else {}
-    cases = [_confirmed(case, today.pop(case.id, None)) for case in stored.cases]
+    then = stored.agreement.by_id
+    clauses = then | {each.id: each for each in (derived.agreement.clauses if derived else ()) if each.limits}
+    cases = []
+    for case in stored.cases:
+        now = today.pop(case.id, None)
+        same_hosts = case.clause in then and then[case.clause].total_of == clauses[case.clause].total_of
+        cases.append(_confirmed(case, now if (trusted and same_hosts) or case.verdict != "pass" else None))
     absent = Reason("not_stored", t"the run's results lack this case; measure it again")
     cases += (case.ending("inconclusive", absent) for case in today.values())
-    missing = [each for each in derived.agreement.clauses if each.id not in stored.agreement.by_id] if derived else []
-    agreement = type(stored.agreement)(**dict(stored.agreement) | {"clauses": [*stored.agreement.clauses, *missing]})
+    agreement = Agreement(**dict(stored.agreement) | {"clauses": list(clauses.values())})
     return stored.model_copy(update={"cases": cases, "verdict": decision(cases), "agreement": agreement})
 
 
@@ -65,7 +71,7 @@ def _confirmed(case: CaseResult, today: CaseResult | None) -> CaseResult:
     if today is None:
         why = Reason("not_derived", t"it passed under another build, and this one cannot derive it; measure it again")
         return case.ending("inconclusive", why) if case.verdict == "pass" else case
-    if case.force == today.force and (case.verdict == today.verdict or case.verdict not in ("pass", "not_run")):
+    if case.verdict in (today.verdict, "fail") or {case.verdict, today.verdict} <= {"error", "inconclusive"}:
         return case
     then, now = (f"{each.verdict} {each.shown}".strip() for each in (case, today))
     why = Reason("disputed", t"the build that measured it gave '{then}', and this one gives '{now}'; measure it again")

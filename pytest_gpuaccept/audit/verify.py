@@ -5,11 +5,14 @@ fault: an honest fix makes another build differ, so its differences are doubts.
 """
 
 import hashlib
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from ..contract.agreed import agreed_methods, method_changes
+from ..contract.load import read_contract
+from ..contract.model import Contract
 from ..errors import GpuacceptError
 from ..language.text import one_line
 from ..language.yamlfile import YamlFile
@@ -60,6 +63,8 @@ def verify(
         try:
             record, stored = folder.record(), folder.results()
             _check_names(folder, record, own_copy)
+            if stored.format != record.format:
+                found.faults.append("run.json and results.json are of different formats")
             for clause, key, value, used in method_changes(agreed or {}, record.methods):
                 found.faults.append(f"clause {clause}: the run used {used!r} for `{key}`, but {value!r} was agreed")
             _derive(folder, record, stored, agreed is not None, found)
@@ -100,28 +105,33 @@ def _derive(folder: RunFolder, record: RunRecord, stored: Results, has_annex: bo
     hashes = parse_manifest(read_manifest(folder.path))
     found.files, found.same_build = len(hashes), record.build == build_id()
     findings = found.faults if found.same_build else found.doubts
-    derived = None
+    derived, trusted = None, False
     try:
+        if not found.same_build:
+            found.faults += _misshapen(stored, read_contract(YamlFile.read(folder.contract)))
         found.assessment = assessment = Assessment(folder, record, folder.plan())
         findings += (f"this build refuses {mistake}" for mistake in assessment.plan.contract.file.mistakes)
         crosscheck = Crosscheck(assessment, hashes, has_annex)
-        inconsistent, results = list(crosscheck.faults()), assessment.results()
-        findings += [*inconsistent, *contradictions(stored, results, assessment), *rewordings(stored, results)]
+        inconsistent, derived = list(crosscheck.faults()), assessment.results()
+        findings += [*inconsistent, *contradictions(stored, derived, assessment), *rewordings(stored, derived)]
         found.doubts += crosscheck.doubts()
         found.notes += crosscheck.notes()
-        found.faults += _clauses_left_out(stored, assessment)
-        derived = None if inconsistent else results  # or they would be derived from a record that is in doubt
+        trusted = not inconsistent  # what is derived from a record that is in doubt confirms nothing
     except GpuacceptError as error:
         findings.append(f"this build cannot derive the results: {error}")
     except (OSError, *MALFORMED) as error:
         findings.append(f"the evidence is not as this build writes it ({error!r})")
-    found.results = stored if found.same_build else with_disputes_open(stored, derived)
+    found.results = stored if found.same_build else with_disputes_open(stored, derived, trusted)
     found.notes += (each["text"] for each in record.revised)
 
 
-def _clauses_left_out(stored: Results, assessment: Assessment) -> Iterator[str]:
-    """Even a clause that this build refuses had cases, and their force is not a matter of method."""
-    forces = {(case.clause, case.force) for case in stored.cases}
-    for clause in assessment.plan.contract.clauses:
-        if not clause.variants and (clause.id, clause.keys.force) not in forces:
-            yield f"results.json has no {clause.keys.force} case of clause {clause.id}"
+def _misshapen(stored: Results, contract: Contract) -> Iterator[str]:
+    """What no build would write, even for a clause that this one refuses."""
+    if len({case.id for case in stored.cases}) < len(stored.cases):
+        yield "results.json lists a case twice"
+    forces = defaultdict(set)
+    for case in stored.cases:
+        forces[case.clause].add(case.force)
+    for clause in contract.clauses:
+        if forces[clause.id] != {clause.keys.force}:
+            yield f"results.json does not have clause {clause.id} as {clause.keys.force}"

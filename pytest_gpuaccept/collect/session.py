@@ -41,7 +41,6 @@ def new_record(folder: RunFolder, plan: Plan, selected: list[Case], periodic: bo
         periodic=periodic,
         roster=plan.roster,
         methods=contract.methods,
-        revised=[each.as_explanation() for each in revised_since_annex(contract)],
         selected=None if len(selected) == len(plan.cases) else [case.key for case in selected],
     )
 
@@ -56,7 +55,7 @@ class Session:
         for case in cases:
             self.pending[case.measurement].update(dict.fromkeys(case.hosts))
         self._disrupt = disrupt
-        self.notices = [each["text"] for each in record.revised]
+        self.notices: list[str] = []
         self._fleet = Fleet(inventory, record.id, rebuilt_hosts(folder.path.parent, inventory))
         self._lifecycle = Lifecycle(self._fleet, folder, self.notices)
         self._earlier = EarlierRuns(folder, plan)
@@ -71,6 +70,8 @@ class Session:
         self.record.ended, self.record.withheld = None, {}
         # Whichever build began a resumed run, this one writes its results.
         self.record.format, self.record.version, self.record.build = FORMAT, __version__, build_id()
+        self.record.revised = [each.as_explanation() for each in revised_since_annex(self.plan.contract)]
+        self.notices += (each["text"] for each in self.record.revised)
         self.record.hosts_file = os.path.relpath(self._fleet.inventory.path, self.folder.path)
         self.folder.write(self.record)
         self._fleet.log_in_ahead({host for hosts in self.pending.values() for host in hosts} - {NO_HOST})

@@ -63,6 +63,8 @@ class Claim:
 def proven_shortfall(attempt: Attempt) -> float:
     """From the end of the interval that favours the provider. A wrong model or a `no` misses the whole promise."""
     low, high = attempt.low, attempt.high
+    if not attempt.case.bounds and isinstance(attempt.value, float):
+        return 0.0  # an amount whose limit can no longer be read proves no size of shortfall
     if attempt.case.bounds:
         limit = attempt.case.bounds.range
         if high is not None and limit.too_low(high) and limit.low:

@@ -4,7 +4,7 @@ import hashlib
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from functools import cache, cached_property
-from typing import Any, TypedDict
+from typing import Any, NotRequired, TypedDict
 
 from pydantic import TypeAdapter, ValidationError
 
@@ -25,6 +25,7 @@ class Outcome(TypedDict):
     """As much of a case's result as a history needs. Reading no more is what makes a year of runs load quickly."""
 
     id: str
+    force: str
     verdict: Verdict
     value: float | str | None
     shown: str
@@ -35,6 +36,7 @@ class Outcome(TypedDict):
 
 class Outcomes(TypedDict):
     identity: dict[str, dict[str, str]]
+    agreement: NotRequired[Any]
     cases: list[Outcome]
 
 

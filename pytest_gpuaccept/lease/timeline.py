@@ -35,7 +35,7 @@ class Timeline:
         self.identity: dict[str, dict[str, str]] = {}  # by host, the latest word on each fact
         self.left_out: dict[str, str] = {}  # why, by the name of each run that cannot be used
         self.other_titles: list[str] = []
-        self._scopes: dict[str, Scope] = {}
+        self._scopes: dict[tuple[str, ...], Scope] = {}
         self._seen_in: dict[tuple[str, str], Run] = {}
 
     @classmethod
@@ -94,12 +94,16 @@ class Timeline:
     def add(self, run: Run, only: set[str] | None = None) -> None:
         """Runs are added in the order in which they began."""
         record, outcomes = run.record, run.outcomes()
-        likeness = json.dumps([record.contract.sha256, record.build, record.methods]) + record.roster.model_dump_json()
-        known = None if run.verification else self._scopes.get(likeness)
-        run.scope = self._scopes[likeness] = known or Scope.of(run.results)
+        # Reading a scope takes the whole of results.json, so runs that show no difference share one.
+        terms = json.dumps([record.contract.sha256, record.build, record.methods, outcomes.get("agreement")])
+        likeness = terms, record.roster.model_dump_json(), *(each["id"] + each["force"] for each in outcomes["cases"])
+        if run.verification or not record.ended:
+            run.scope = Scope.of(run.results)
+        else:
+            run.scope = self._scopes[likeness] = self._scopes.get(likeness) or Scope.of(run.results)
         self.runs.append(run)
         run.number = len(self.runs)
-        if not known or known is not self.runs[-2].scope:
+        if run.number == 1 or run.scope is not self.runs[-2].scope:
             for case in run.scope.cases.values():
                 track = self.tracks.setdefault(case.id, Track(case, run))
                 track.case, track.listed_in = case, run

@@ -85,7 +85,9 @@ class RunFolder:
             content = json.loads(path.read_bytes())
             if content["format"] > FORMAT:
                 raise GpuacceptError(f"{path} is of a newer format; upgrade pytest-gpuaccept")
-            return kind.model_validate(from_1(content) if content["format"] == 1 else content)
+            if content["format"] != FORMAT:
+                content = {1: from_1}[content["format"]](content)
+            return kind.model_validate(content)
         except OSError as error:
             raise GpuacceptError(f"{path}: {error.strerror}; name the folder of one run") from None
         except MALFORMED:

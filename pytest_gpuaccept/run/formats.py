@@ -36,7 +36,8 @@ def results_from_1(results: Json, record: Json, contract: Path) -> Json:
         keys: Json = written.get(id, {"title": "Distinct servers", "hosts": group})  # or it stands for `servers`
         clause = clauses.setdefault(id, _clause(case, keys, record["roster"]["hosts"]))
         tolerance = _amount(keys.get("tolerance") or top.get("tolerance", "0%"), SHARE)
-        bounds = _bounds(case, record["methods"][id][0]["main"], tolerance)
+        variants = list(dict.fromkeys(str(each["variant"]) for each in (*clause["limits"], case)))
+        bounds = _bounds(case, record["methods"][id][variants.index(str(case["variant"]))]["main"], tolerance)
         clause["limits"].append({"metric": case["metric"], "variant": case["variant"], "bounds": bounds})
     agreement = {
         "parties": top.get("parties", {}),
@@ -57,7 +58,7 @@ def _clause(case: Json, keys: Json, roster: dict[str, list[str]]) -> Json:
     hosts, remedy = keys.get("hosts", "all"), keys.get("remedy")
     total_of = select(roster, [hosts] if isinstance(hosts, str) else hosts) if case["host"] == "total" else []
     stored = {"id": case["clause"], "gate": case["gate"], "measure": case["measure"], "total_of": total_of}
-    return keys | stored | {"remedy": _remedy(remedy) if remedy else None, "limits": []}
+    return keys | stored | {"remedy": None if remedy is None else _remedy(remedy), "limits": []}
 
 
 def _remedy(written: str | Json) -> Json:

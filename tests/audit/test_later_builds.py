@@ -128,6 +128,7 @@ def test_a_build_that_agrees_confirms_the_run(later, lease):
         lambda cases, record: cases[-1].update(verdict="not_run"),
         lambda cases, record: cases[-1].update(force="target"),
         lambda cases, record: cases.pop(),
+        lambda cases, record: cases.append(cases[-1] | {"force": "target"}),
         lambda cases, record: (cases.pop(), record.update(selected=[case["id"] for case in cases])),
         lambda cases, record: (cases[-1].update(verdict="pass"), record["methods"]["6"][0]["main"].update(repeats=0)),
         lambda cases, record: (cases[-1].update(force="target"), record["methods"]["6"][0]["main"].update(repeats=0)),
@@ -144,6 +145,29 @@ def test_a_forger_who_names_another_build_is_neither_verified_nor_accepted(lease
     assert lease.gpuaccept("verify", run).returncode in (1, 10)
     report = lease.gpuaccept("report")
     assert report.returncode in (4, 10), report.stdout + report.stderr
+
+
+@pytest.mark.parametrize(("change", "status"), [({"build": "another"}, 1), ({"format": 0}, 4), ({"format": 1}, 4)])
+def test_a_total_that_claims_more_hosts_lifts_no_failure(lease, change, status):
+    lease.hosts("a", "b").write(command("1", "echo 5", "at most 7", scope="total"))
+    assert lease.measure().verdict == "rejected"
+    run = lease.hosts("a").measure().folder
+    record, results = (json.loads((run / name).read_text()) for name in ("run.json", "results.json"))
+    results["agreement"]["clauses"][0]["total_of"] = ["a", "b"]
+    (run / "run.json").write_text(json.dumps(record | {"build": change.get("build", record["build"])}))
+    (run / "results.json").write_text(json.dumps(results | change))
+    seal(run)
+    assert lease.gpuaccept("report").returncode == status
+
+
+def test_an_edited_run_does_not_speak_for_the_next(lease):
+    first = measured(lease)
+    results = json.loads((first / "results.json").read_text())
+    results["agreement"]["clauses"][-1]["remedy"] = None
+    (first / "results.json").write_text(json.dumps(results))
+    seal(first)
+    measured(lease)
+    assert "a credit of 100" in lease.gpuaccept("history").stdout
 
 
 def test_a_run_says_what_a_measure_does_otherwise_than_at_the_annex(later, lease):
