@@ -18,6 +18,7 @@ if __name__ == "__main__":
     )
     benchmarks = [
         ["accuracy.py"],
+        ["noise.py"],
         ["hostile.py"],
         ["storage_ceiling.py"],
         ["ttft_error.py", "--vllm", vllm.parent, "--tokenizer", tokenizer],

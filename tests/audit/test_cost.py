@@ -120,11 +120,11 @@ def test_the_throughputs_interval_and_bias_carry_through():
     rate = Reading(1000, 500, 2000)
     cost = read(rate)
     assert [cost.low, cost.value, cost.high] == pytest.approx([20 / 7.2, 20 / 3.6, 20 / 1.8])
-    assert read(rate.may_be_lower("a cache")).high == math.inf
+    assert read(rate.may_be_lower(Reason("why", t"a cache"))).high == math.inf
     why = Reason("slow_client", t"a slow client")
     assert (read(rate.may_be_higher(why)).low, read(rate.may_be_higher(why)).doubt) == (-math.inf, why)
     assert read(Reading.exact(0)).low == math.inf
-    assert "it broke" in read(Unknown("it broke")).why
+    assert "it broke" in str(read(Unknown(Reason("why", t"it broke"))).why)
 
 
 def inference(endpoint="http://server.example/v1", **method):

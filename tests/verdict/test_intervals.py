@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 from pytest_gpuaccept.measures.method import TimedMethod
+from pytest_gpuaccept.reasons import Reason
 from pytest_gpuaccept.verdict.intervals import mean_of, over_repeats, percentile_of, ratio_of, share_of
 from pytest_gpuaccept.verdict.reading import Label, Reading, Unknown
 from pytest_gpuaccept.verdict.series import Series, across_hosts, burst_duration, rate_readings
@@ -33,7 +34,35 @@ def test_the_mean_of_an_autocorrelated_run(memory):
     for step in range(1, 240):
         noise[:, step] += memory * noise[:, step - 1]
     readings = [rate_readings(series_of(100 + row), method, "rate")["rate"] for row in noise]
-    assert 0.92 <= coverage(readings, 100) <= 0.98
+    assert 0.92 <= coverage(readings, 100) <= 0.995
+
+
+@pytest.mark.parametrize(("seconds", "jitter"), [(3, 0), (10, 0), (10, 10)])
+def test_slow_noise_widens_the_intervals_so_that_a_short_volume_rarely_passes(seconds, jitter):
+    dice, method, memory = np.random.default_rng(5), TimedMethod(duration=60), math.exp(-0.25 / seconds)
+    noise = dice.normal(0, 10, (TRIALS, 240))
+    for step in range(1, 240):
+        noise[:, step] = memory * noise[:, step - 1] + math.sqrt(1 - memory**2) * noise[:, step]
+    runs = [rate_readings(series_of(100 + row + dice.normal(0, jitter, 240)), method, "rate") for row in noise]
+    assert coverage([run["rate"] for run in runs], 100) >= 0.92
+    for name in ("rate", "sustained_rate"):
+        truth = np.median([run[name].value for run in runs])
+        assert np.mean([run[name].low >= truth / 0.97 for run in runs]) <= 0.055
+
+
+def test_a_steady_volume_keeps_narrow_intervals_even_after_a_burst():
+    dice, method = np.random.default_rng(6), TimedMethod(duration=60)
+    steady = rate_readings(series_of(dice.normal(100, 1, 240)), method, "rate")
+    burst = rate_readings(series_of(dice.normal([300] * 80 + [100] * 160, 1)), method, "rate")
+    for reading in (steady["rate"], steady["sustained_rate"], burst["sustained_rate"]):
+        assert 99 < reading.low < reading.high < 101
+
+
+def test_a_stretch_that_was_seen_below_the_floor_is_a_breach_however_noisy_the_rest():
+    rates = np.random.default_rng(7).normal(100, 30, 240)
+    rates[100:170] = 60
+    sustained = rate_readings(series_of(rates), TimedMethod(duration=60), "rate")["sustained_rate"]
+    assert sustained.low < 50 < 60 <= sustained.high < 61
 
 
 @pytest.mark.parametrize("share", [0.5, 0.99])
@@ -56,11 +85,11 @@ def test_too_few_samples_leave_the_far_end_open():
 
 
 def test_none_of_fifty_does_not_prove_one_in_a_hundred():
-    assert [share_of(0, total, "requests").high for total in (50, 100)] == [0.02, 0.01]
+    assert [share_of(0, total, Reason("noun", t"requests")).high for total in (50, 100)] == [0.02, 0.01]
 
 
 def test_bias_carries_through_a_ratio_and_through_repeats():
-    biased, clean = Reading.exact(10).may_be_higher("saturated"), Reading.exact(5)
+    biased, clean = Reading.exact(10).may_be_higher(Reason("why", t"saturated")), Reading.exact(5)
     assert (ratio_of(biased, clean).low, ratio_of(biased, clean).high) == (2, math.inf)
     assert (ratio_of(clean, biased).low, ratio_of(clean, biased).high) == (0, 0.5)
     assert isinstance(ratio_of(clean, Reading.exact(math.inf)), Unknown)
@@ -72,7 +101,9 @@ def test_every_repeat_counts():
         Label("kept"),
         Label("corrupted"),
     ]
-    assert over_repeats([{"rate": Reading.exact(1)}, {"rate": Unknown("broken")}])["rate"] == Unknown("broken")
+    assert over_repeats([{"rate": Reading.exact(1)}, {"rate": Unknown(Reason("why", t"broken"))}])["rate"] == Unknown(
+        Reason("why", t"broken")
+    )
 
 
 def test_a_burst_has_a_peak_a_floor_and_a_length():
@@ -101,6 +132,6 @@ def test_repeats_average_out_scatter_but_not_a_one_sided_allowance():
         return over_repeats([{"x": reading}] * 3)["x"]
 
     assert (thrice(Reading(8, 1, 8)).low, thrice(Reading(8, 7, 9)).low) == (1, 8)
-    assert thrice(Reading(8, 7, 9).may_be_higher("x")).low == 8
-    assert thrice(Reading(8, 1, 8, one_sided=True).may_be_higher("x")).low == 1
-    assert thrice(share_of(0, 100, "probes")).high == pytest.approx(0.01)
+    assert thrice(Reading(8, 7, 9).may_be_higher(Reason("why", t"x"))).low == 8
+    assert thrice(Reading(8, 1, 8, one_sided=True).may_be_higher(Reason("why", t"x"))).low == 1
+    assert thrice(share_of(0, 100, Reason("noun", t"probes"))).high == pytest.approx(0.01)

@@ -6,6 +6,7 @@ import pytest
 from pytest_gpuaccept.language.limits import parse_limit
 from pytest_gpuaccept.language.metrics import Metric
 from pytest_gpuaccept.language.units import BANDWIDTH, SHARE, TIME
+from pytest_gpuaccept.reasons import Reason
 from pytest_gpuaccept.verdict.intervals import share_of
 from pytest_gpuaccept.verdict.reading import Reading, Unknown
 from pytest_gpuaccept.verdict.rule import judge
@@ -36,7 +37,7 @@ def test_the_whole_interval_decides():
 
 
 def test_a_reading_that_can_only_be_too_low_may_pass_but_not_fail():
-    reading = Reading.exact(5).may_be_higher("the client was saturated")
+    reading = Reading.exact(5).may_be_higher(Reason("why", t"the client was saturated"))
     assert judged(reading, "4 B/s").verdict == "pass"
     assert judged(reading, "6 B/s").verdict == "inconclusive"
     assert "saturated" in judged(reading, "6 B/s").reason
@@ -45,7 +46,7 @@ def test_a_reading_that_can_only_be_too_low_may_pass_but_not_fail():
 def test_the_worst_part_is_the_verdict():
     parts = [Reading.exact(9, "GPU 0"), Reading.exact(3, "GPU 1"), Reading.exact(4, "GPU 2")]
     assert judged(parts, "5 B/s").reason.startswith("GPU 1: ")
-    assert judged([parts[0], Unknown("N/A", "GPU 1")], "5 B/s").verdict == "error"
+    assert judged([parts[0], Unknown(Reason("why", t"N/A"), "GPU 1")], "5 B/s").verdict == "error"
     assert judged([], "5 B/s").verdict == "error"
 
 
@@ -67,7 +68,12 @@ def test_a_share_of_the_time(stalls, windows, verdict):
     [(0, 99, "1%", "inconclusive"), (0, 100, "1%", "pass"), (1, 100, "1%", "pass"), (1, 50, "1%", "fail")],
 )
 def test_a_share_of_requests(failed, total, limit, verdict):
-    assert judged(share_of(failed, total, "requests"), limit, Metric("errors", SHARE, "", "lower")).verdict == verdict
+    assert (
+        judged(
+            share_of(failed, total, Reason("noun", t"requests")), limit, Metric("errors", SHARE, "", "lower")
+        ).verdict
+        == verdict
+    )
 
 
 def test_a_baseline_shows_both_arms_and_never_passes_when_broken():
@@ -75,5 +81,5 @@ def test_a_baseline_shows_both_arms_and_never_passes_when_broken():
     judgement = judged(Reading.exact(7.53), limit, DELAY, Reading.exact(10.17))
     assert (judgement.verdict, judgement.arms) == ("pass", (7.53, 10.17))
     assert "26.0%, or 2.64 s, lower" in judgement.reason
-    for broken in (None, Unknown("down"), Reading.exact(math.inf), Reading.exact(0)):
+    for broken in (None, Unknown(Reason("why", t"down")), Reading.exact(math.inf), Reading.exact(0)):
         assert judged(Reading.exact(1), limit, DELAY, broken).verdict == "error"

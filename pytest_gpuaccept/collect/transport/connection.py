@@ -138,12 +138,15 @@ class Connection:
             with self._fleet.command_logins if entry.via else contextlib.nullcontext():
                 pipe = self._open_pipe(timeout, any_new_key)
                 try:
-                    self._link = Link(pipe, entry.python, settings, timeout)
+                    link = self._link = Link(pipe, entry.python, settings, timeout)
                 except BaseException:
                     pipe.close()
                     raise
-            self.hello, self.failure, self._has_tools = self._link.hello, None, False
-            return self._link
+            self.hello, self.failure, self._has_tools = link.hello, None, False
+            if self._fleet.closed:  # the run ended during this login, so nobody else would close it
+                self.close()
+                raise Stopped
+            return link
 
     def close(self) -> None:
         link, self._link = self._link, None

@@ -22,6 +22,7 @@ class Fleet:
         self.inventory = inventory
         self.run_id = run_id
         self.stopping = threading.Event()
+        self.closed = False
         self.command_logins = threading.Semaphore(8)
         self.toolboxes: dict[Path, Toolbox] = {}
         self.connections = {
@@ -63,6 +64,7 @@ class Fleet:
         return run_at_once(work, list(items), self.stopping)
 
     def close(self) -> None:
+        self.closed = True
         self.stopping.set()
         for connection in self.connections.values():
             connection.close()
