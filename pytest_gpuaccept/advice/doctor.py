@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from ..agent.site import SMALLEST_SPOOL
 from ..collect.inquiry import Inquiry
 from ..errors import Unmeasurable
 from ..hosts.inventory import Host, Inventory
@@ -28,7 +29,6 @@ from .surroundings import Fault, Level, controller_faults
 
 Answer = dict[str, Any]
 LEVELS: tuple[Level, ...] = ("obstacle", "warning", "note")
-SMALLEST_SPOOL = 100e6
 QUESTIONS_AT_ONCE = 200
 _REASONS_WITHOUT_A_FIX = (
     "ssh_unreachable", "ssh_config_unreadable", "host_key_revoked", "login_command_missing",
@@ -59,6 +59,7 @@ def diagnose(plan: Plan, inventory: Inventory, selection: Selection, runs: Path)
         found = [(fault, [host], ids) for host, faults in zip(needs, per_host, strict=True) for fault, ids in faults]
         hindered = {hosts[0] for (level, _), hosts, _ in found if level == "obstacle"}
         found += _soaks_on_shared_storage(plan, selection, inquiry, hindered)
+        found += _missing_volumes(plan, selection, inquiry, hindered)
         boot_ids = {host: inquiry.boot_id(host) for host in needs}
     found += [(fault, [], ids) for fault, ids in controller_faults(plan, inventory, selection)]
     found += _too_few_machines(selection, boot_ids)
@@ -146,7 +147,9 @@ def _volume(question: Question, answer: Answer, host: Host) -> Iterator[Fault]:
     if question["sized"] and mount["memory"]:
         yield "obstacle", f"{mount['path']} is in memory ({mount['type']}), not on storage; name a path on the volume"
     elif question["sized"] and (pooled := why_pooled(mount)):
-        yield "obstacle", f"the size of {mount['path']} cannot pass: {pooled}; add `prove: yes` to `method`"
+        thin = mount.get("thin")
+        within = f", which writes at most the {show(thin['room'], SIZE)} known to be free behind it" if thin else ""
+        yield "obstacle", f"the size of {mount['path']} cannot pass: {pooled}; add `prove: yes` to `method`{within}"
 
 
 def _endpoint(question: Question, answer: Answer, host: Host) -> Iterator[Fault]:
@@ -177,6 +180,19 @@ def _soaks_on_shared_storage(
         for queue in inquiry.queues(hosts, plan.repeated_footprints(soak.terms)):
             if len(queue) > 1:
                 yield ("obstacle", f"these hosts {SHARE_STORAGE}"), queue, [soak.clause.id]
+
+
+def _missing_volumes(
+    plan: Plan, selection: Selection, inquiry: Inquiry, hindered: set[str]
+) -> Iterator[tuple[Fault, list[str], list[str]]]:
+    for each in selection:
+        if getattr(each.terms.method, "mount_point", None):
+            continue
+        hosts = [host for host in each.hosts if host not in hindered]
+        for path, volume in inquiry.mounted_elsewhere(hosts, plan.footprints(each)).items():
+            problem = f"the volume is missing at {path}, where {volume['host']} has one"
+            fix = "have it mounted, or state `mount_point: /*` if either will do"
+            yield ("obstacle", f"{problem}; {fix}"), volume["lacking"], [each.clause.id]
 
 
 def _too_few_machines(

@@ -13,7 +13,7 @@ from typing import Any, Callable
 from . import cgroups, scratch, spool
 from .basics import Refusal, list_folder, read_text
 from .job import Job, Task
-from .site import Site
+from .site import Site, has_room
 
 PATIENCE_SECONDS = 20
 CONNECT_SECONDS = 5
@@ -58,7 +58,8 @@ def _nearest_existing(path: str) -> str:
 
 def _spool(site: Site, question: dict[str, Any]) -> dict[str, Any]:
     root = site.root(create=False)
-    place = root or next(filter(_can_write, map(_nearest_existing, site.bases)), "")
+    places = filter(_can_write, map(_nearest_existing, site.bases))
+    place = min(places, key=lambda each: not has_room(each), default="")
     if not place:
         raise site.unwritable()
     space = os.statvfs(place)

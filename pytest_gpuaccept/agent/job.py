@@ -113,9 +113,13 @@ class Job:
 
     def volume(self) -> dict[str, Any]:
         """The mount behind `path`, recorded, and held to what the method pins it to."""
-        from . import mounts
+        from . import mounts, thin
 
         mount = self.facts["mount"] = mounts.describe(self.args["path"])
+        if mount["thin"]:
+            thin.deduct_deleted(mount["thin"], self.site.root(create=False))
+        if not self.args.get("mount_point"):
+            mounts.check_mounted(mount, self.args.get("mounted_elsewhere"))
         for key, fact in (("filesystem", "type"), ("source", "source"), ("mount_point", "mount_point")):
             pinned = self.args.get(key)
             if pinned and not fnmatch.fnmatchcase(mount[fact].lower(), pinned.lower()):
@@ -141,10 +145,18 @@ class Job:
             )
         return mount
 
+    def take_space(self, mount: dict[str, Any], needed_bytes: int) -> None:
+        """Call before writing that much. It refuses what the volume is not known to hold."""
+        from . import thin
+
+        scratch.check_space(mount, needed_bytes)
+        if mount["thin"]:
+            thin.take(mount["thin"], self.site.root(), needed_bytes)
+
     def scratch(self, mount: dict[str, Any], needed_bytes: int) -> str:
         """A fresh folder on that volume. It is removed after the last round, however the job ends."""
         scratch.remove_abandoned(mount["path"])
-        scratch.check_space(mount, needed_bytes * self.task.sharers)
+        self.take_space(mount, needed_bytes * self.task.sharers)
         folder = scratch.new_name(mount["path"], self.task.lifetime)
         self.task.folder.owns_scratch(folder)
         self.task.scratch_folders.setdefault(self._arm, []).append(folder)

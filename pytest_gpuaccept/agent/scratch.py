@@ -10,6 +10,7 @@ import shutil
 import time
 from typing import Any
 
+from . import patience
 from .basics import Refusal
 
 _NAME = re.compile(r"\.gpuaccept-(\d+)-[0-9a-f]{16}")
@@ -27,6 +28,12 @@ def reserve(mount: dict[str, Any]) -> int:
     return int(min(mount["size"] // 20, 10 << 30))
 
 
+def room(mount: dict[str, Any]) -> int:
+    """How much a load may write."""
+    free = mount["available"] - reserve(mount)
+    return int(min(free, mount["thin"]["room"]) if mount["thin"] else free)
+
+
 def check_space(mount: dict[str, Any], needed: int) -> None:
     if needed and mount["size"] and needed > mount["available"] - reserve(mount):
         raise Refusal(
@@ -37,6 +44,16 @@ def check_space(mount: dict[str, Any], needed: int) -> None:
             free=mount["available"] / 1e9,
             needed=needed / 1e9,
             reserve=reserve(mount) / 1e9,
+        )
+    if mount["thin"] and needed > mount["thin"]["room"]:
+        raise Refusal(
+            "thin_space_unknown",
+            "{path} is on a thin volume ({device}), and the test needs {needed:,.2f} GB where only {room:,.2f} GB is "
+            "known to be free behind it; test with less, or have the volume trimmed or its pool enlarged",
+            path=mount["path"],
+            device=mount["thin"]["device"],
+            needed=needed / 1e9,
+            room=mount["thin"]["room"] / 1e9,
         )
 
 
@@ -66,15 +83,23 @@ def create(folder: str) -> None:
 def is_gone(folder: str) -> bool:
     """Whether it was removed. A broken volume gives another error, and may show it again once it is mended."""
     try:
-        os.lstat(folder)
-    except OSError as error:
+        patience.within(os.path.dirname(folder), lambda: os.lstat(folder))
+    except (OSError, Refusal) as error:
         return isinstance(error, FileNotFoundError)
     return False
 
 
 def remove(folder: str) -> None:
-    if _NAME.fullmatch(os.path.basename(folder)) and not os.path.islink(folder):
+    if _NAME.fullmatch(os.path.basename(folder)) and _answers(os.path.dirname(folder)) and not os.path.islink(folder):
         shutil.rmtree(folder, ignore_errors=True)
+
+
+def _answers(path: str) -> bool:
+    try:
+        patience.within(path, lambda: os.statvfs(path))  # no client answers this from its cache
+    except (OSError, Refusal) as error:
+        return isinstance(error, OSError)
+    return True
 
 
 def remove_abandoned(parent: str) -> None:

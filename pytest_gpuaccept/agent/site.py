@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import os
 import stat
 from typing import Any
@@ -14,6 +15,8 @@ USUAL_PLACES = (
     ":/usr/local/cuda/gds/tools:/usr/local/nvidia/bin:/usr/lib/wsl/lib:/opt/rocm/bin:/usr/local/Ascend/driver/tools"
     ":/opt/conda/bin:/snap/bin"
 )
+SMALLEST_SPOOL = 100e6  # bytes
+FEWEST_INODES = 100
 
 
 class Site:
@@ -34,12 +37,17 @@ class Site:
         if self._root and os.path.isdir(self._root):
             return self._root
         roots = [os.path.join(os.path.expanduser(base), f"gpuaccept-{os.getuid()}") for base in self.bases]
-        usable = next((root for root in roots if _is_private(root)), "")
+        # A run stays where it began, however full that has become.
+        begun = (root for root in roots if _is_private(root) and os.path.isdir(os.path.join(root, self._folder_name)))
+        self._root = next(begun, "")
+        if self._root:
+            return self._root
+        is_usable = _make_private if create else _is_private
+        roomy = (root for root in roots if has_room(os.path.dirname(root)))
+        usable = next(filter(is_usable, itertools.chain(roomy, roots)), "")
         if create and not usable:
-            usable = next((root for root in roots if _make_private(root)), "")
-            if not usable:
-                raise self.unwritable()
-        self._root = usable
+            raise self.unwritable()
+        self._root = usable if create else ""
         return usable
 
     def unwritable(self) -> Refusal:
@@ -74,6 +82,15 @@ class Site:
                 tool=tool,
             )
         return path
+
+
+def has_room(folder: str) -> bool:
+    try:
+        space = os.statvfs(folder)
+    except OSError:
+        return False
+    full = space.f_blocks and space.f_bavail * space.f_frsize < SMALLEST_SPOOL
+    return not full and not (space.f_files and space.f_favail < FEWEST_INODES)
 
 
 def _is_private(folder: str) -> bool:

@@ -13,7 +13,7 @@ from ..run.folder import RunFolder
 from ..run.plan import Measurement, Plan
 from .jobs import Answer, JobRequest, RemoteJob, RoundRequest
 from .running_jobs import RunningJobs
-from .sharing import queues
+from .sharing import mounted_elsewhere, queues
 from .together import StartingLine
 from .transport.fleet import Fleet
 
@@ -45,17 +45,21 @@ class HostCollector:
         rivals = self.queues(self._footprints)
         sharers = {host: len(group) if self.total else 1 for group in rivals for host in group}
         turns = [[host] for host in self.hosts] if self.total else rivals
+        volumes = mounted_elsewhere(self._fleet, self.hosts, self._footprints)
 
         def one_after_another(queue: list[str]) -> None:
             for host in queue:
-                self.guarded(partial(self._run_rounds, sharers=sharers[host]), host)
+                self.guarded(partial(self._run_rounds, sharers=sharers[host], volumes=volumes), host)
 
         self._fleet.at_once(one_after_another, turns)
 
-    def _run_rounds(self, host: str, sharers: int) -> None:
+    def _run_rounds(self, host: str, sharers: int, volumes: Mapping[str, Any]) -> None:
         measure, context = self._measurement.terms.measure, replace(self.context, host=host)
         jobs = {planned.arm: planned.method for planned in self.rounds}
         jobs = {arm: measure.job(method, context) for arm, method in jobs.items()}
+        for arm, job in jobs.items():
+            if example := volumes.get(job.args.get("path", "")):
+                jobs[arm] = replace(job, args={**job.args, "mounted_elsewhere": example})
         rounds = [RoundRequest(each.name, each.arm, jobs[each.arm], each.method.setup) for each in self.rounds]
         seconds = sum(each.seconds for each in self._footprints)
         request = JobRequest(rounds, seconds, self._loads, self.total, self._defers, sharers)

@@ -7,7 +7,7 @@ from typing import Any
 from ..hosts.inventory import Inventory
 from ..measures.base import Footprint
 from .rebuilt import rebuilt_hosts
-from .sharing import queues
+from .sharing import mounted_elsewhere, queues
 from .transport.fleet import Fleet
 
 
@@ -25,6 +25,9 @@ class Inquiry:
 
     def queues(self, hosts: list[str], footprints: Sequence[Footprint]) -> list[list[str]]:
         return queues(self._fleet, hosts, footprints)
+
+    def mounted_elsewhere(self, hosts: list[str], footprints: Sequence[Footprint]) -> dict[str, dict[str, Any]]:
+        return mounted_elsewhere(self._fleet, hosts, footprints)
 
     def boot_id(self, host: str) -> str | None:
         """None until the host has answered."""

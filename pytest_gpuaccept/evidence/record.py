@@ -46,7 +46,8 @@ class Device(TypedDict):
     serial: NotRequired[str]
     partition: NotRequired[str]  # its number
     raid_state: NotRequired[str]  # of a member, as md lists it: in_sync, spare, faulty
-    image_on: NotRequired[str]  # major:minor of the filesystem that holds a loop device's file
+    image: NotRequired[str]  # the file behind a loop device or qemu-nbd, where the tenant can see it
+    image_on: NotRequired[str]  # major:minor of the filesystem that holds it
 
 
 class Thin(TypedDict):
@@ -55,7 +56,7 @@ class Thin(TypedDict):
     device: str  # the uppermost thin layer
     most: int  # the volume cannot hold more than this
     room: int  # how much more may be written without harm
-    pools: dict[str, int]  # those whose use cannot be read, by id, with how much deleted files may still hold
+    pool: dict[str, Any] | None  # for the agent's ledger, where the pool's use cannot be read
 
 
 class Mount(TypedDict):
@@ -69,7 +70,6 @@ class Mount(TypedDict):
     device: str  # major:minor
     read_only: bool
     quota: bool
-    options: NotRequired[list[str]]  # only those that bear on caches and flushes
     network: bool
     memory: bool
     size: int
@@ -78,7 +78,7 @@ class Mount(TypedDict):
     inodes: int
     free_inodes: int
     devices: list[Device]
-    # Older evidence lacks the rest.
+    # Older evidence lacks the rest. No option that may hold a secret is recorded.
     options: NotRequired[list[str]]  # of this mount, such as "noatime"
     super_options: NotRequired[list[str]]  # of the filesystem, such as "volatile" or "addr=10.0.0.2"
     thin: NotRequired[Thin | None]

@@ -7,7 +7,7 @@ from support import clause
 
 from pytest_gpuaccept.evidence.round import Round
 from pytest_gpuaccept.measures.catalog.storage_capacity import MEASURE
-from pytest_gpuaccept.verdict.reading import Unknown
+from pytest_gpuaccept.verdict.reading import Label, Unknown
 
 TB = 10**12
 
@@ -63,7 +63,8 @@ def test_a_degraded_or_hidden_array_is_not_the_promised_one():
         {"type": "overlay", "devices": []},
         {"mount_root": "/volumes/tenant-7"},
         {"quota": True},
-        {"devices": [disk("dm-3", TB, disk("dm-2", TB, mapper_name="vg-pool-tpool"))]},
+        {"devices": [disk("dm-3", TB, disk("dm-2", TB, mapper_uuid="LVM-a1-tpool"))]},
+        {"thin": {"device": "loop0", "most": 8 * TB, "room": TB}},
     ],
 )
 def test_a_pools_size_can_only_overstate(pool):
@@ -87,3 +88,51 @@ def test_space_that_the_tenant_took_meanwhile_is_not_the_providers_shortfall():
     proof = {"written": 50, "held": 10, "held_is_whole": True, "full": True, "unsure": 1, "held_after": 50}
     usable = read(proof, type="nfs4", network=True, devices=[])["usable"]
     assert (usable.low, usable.high) == (60, 101)
+
+
+def test_a_thick_volume_is_not_thin_for_its_name():
+    volume = disk("dm-0", 8 * TB, disk("sda", 8 * TB), mapper_name="data-pool", mapper_uuid="LVM-a1")
+    assert read(devices=[volume])["usable"].low == 7 * TB
+
+
+def test_a_thin_volume_holds_no_more_than_is_behind_it():
+    thin = {"devices": [disk("loop0", 8 * TB)], "thin": {"device": "loop0", "most": 2 * TB, "room": TB}}
+    assert [read(**thin)[name].high for name in ("raw", "usable", "free")] == [2 * TB] * 3
+    proof = {"written": TB, "held": 0, "held_is_whole": True, "full": False, "unsure": 0}
+    assert (read(proof, **thin)["free"].low, read(proof, **thin)["free"].high) == (TB, 2 * TB)
+
+
+@pytest.mark.parametrize("full", [False, True])
+def test_space_in_a_write_cache_proves_nothing(full):
+    proof = {"written": 90, "held": 0, "held_is_whole": True, "full": full, "unsure": 1, "held_after": 0}
+    rclone = {"type": "fuse.rclone", "network": True, "devices": []}
+    kept = read(proof, **rclone)["free"]
+    assert (kept.low, kept.high) == (-math.inf, math.inf)
+    assert read(proof | {"traffic": {"sent": 95, "received": 1}}, **rclone)["free"].low == 90
+
+
+@pytest.mark.parametrize("part", [disk("sda1", TB, disk("sda", 8 * TB)), disk("dm-0", TB, disk("sda", 8 * TB))])
+def test_a_part_of_a_disk_is_not_the_disk(part):
+    raw = read(devices=[part])["raw"]
+    assert (raw.low, raw.high) == (TB, 8 * TB)
+
+
+def test_both_halves_of_an_lvm_mirror_count():
+    halves = [disk(f"dm-{n}", TB, disk(f"vd{n}", TB), mapper_name=f"vg-data_rimage_{n}") for n in range(2)]
+    assert read(devices=[disk("dm-2", TB, *halves)])["raw"].low == 2 * TB
+
+
+def test_no_size_passes_with_a_dead_member():
+    members = [disk(f"vd{n}", TB, raid_state=state) for n, state in enumerate(["in_sync", "in_sync", "faulty"])]
+    found = read(devices=[disk("md0", 2 * TB, *members, raid_level="raid5", raid_missing="1")])
+    assert (found["raw"].high, found["usable"].low, found["raid_level"].value) == (2 * TB, -math.inf, "degraded raid5")
+    assert found["raw"].note.has("array_degraded")
+
+
+def test_a_mirror_needs_two_drives():
+    def level(*members):
+        return read(devices=[disk("md0", TB, *members, raid_level="raid1", raid_missing="0")])["raid_level"]
+
+    assert level(*(disk(f"sda{n}", TB, disk("sda", 2 * TB)) for n in (1, 2))).value == "same-drive raid1"
+    assert level(*(disk(f"nvme0n{n}", TB, serial="S1") for n in (1, 2))).doubt
+    assert level(*(disk(f"nvme{n}n1", TB, serial=f"S{n}") for n in (1, 2))) == Label("raid1")

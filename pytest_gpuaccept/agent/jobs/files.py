@@ -13,6 +13,7 @@ from ..resources import host_facts
 from ..transfer.buffers import aligned
 
 PHASES = ("create", "stat", "read", "delete")
+INODE_BYTES = 1024  # with its entry in a folder
 
 
 def run(job: Job) -> None:
@@ -25,7 +26,7 @@ def run(job: Job) -> None:
             path=mount["path"],
             free=mount["free_inodes"],
         )
-    folder = job.scratch(mount, args["files"] * aligned(args["file_size"]))
+    folder = job.scratch(mount, args["files"] * (aligned(args["file_size"]) + INODE_BYTES))
     plan = json.dumps({"folder": folder, **{key: args[key] for key in ("files", "file_size", "jobs", "batches")}})
     program = programs.place("small_files", job.folder)
     for phase in PHASES:

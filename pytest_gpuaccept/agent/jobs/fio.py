@@ -58,8 +58,10 @@ def _prepare(job: Job, mount: dict[str, Any]) -> dict[str, Any]:
     args = job.args
     if not args["working_set"]:
         scratch.check_size_is_known(mount)
-    room = (mount["available"] - scratch.reserve(mount)) // job.task.sharers
-    size = args["working_set"] or min(args["largest_default"], room // 4)
+    share = scratch.room(mount) // job.task.sharers // 4
+    if mount["thin"]:  # its room has a margin already, and `job.scratch` says why if even this is too much
+        share = max(share, SMALLEST_DEFAULT)
+    size = args["working_set"] or min(args["largest_default"], share)
     if not args["working_set"] and size < SMALLEST_DEFAULT:
         raise Refusal(
             "fio_no_space", "{path} has too little free space for a working set; free some", path=mount["path"]

@@ -23,7 +23,7 @@ def run(job: Job) -> None:
 
 def _plant(job: Job) -> None:
     mount = job.volume()
-    scratch.check_space(mount, job.args["size"])
+    job.take_space(mount, job.args["size"])
     folder = job.facts["folder"] = scratch.new_name(mount["path"], job.args["keep_seconds"])
     job.task.folder.owns_scratch(folder)
     scratch.create(folder)

@@ -5,7 +5,7 @@ from typing import Annotated, Any
 from pydantic import BeforeValidator, WithJsonSchema
 
 from ...errors import BadKey, Unmeasurable
-from ...evidence.record import Device, Mount
+from ...evidence.record import Mount, Thin
 from ...evidence.round import Round
 from ...language.limits import Range, parse_yes_no
 from ...language.metrics import Metric
@@ -14,14 +14,15 @@ from ...reasons import Reason
 from ...verdict.reading import Findings, Label, Part, Reading, Unknown
 from ..base import Context, Footprint, JobSpec, Measure
 from ..method import VOLUME_KEYS, Limits, VolumeMethod
-from ..storage.trust import why_pooled
-from ..storage.volumes import devices_of, root_disk_note
+from ..storage.arrays import raid_level, raw_size, why_degraded
+from ..storage.trust import Claim, why_cached, why_pooled
+from ..storage.volumes import root_disk_note
 
 _AS_MUCH_AS_PROMISED = -1
 _LIMIT_USABLE = Reason("limit_usable", t"put the limit on `usable` instead, with `prove`")
 _PROVE = Reason("prove_space", t"set `prove: yes` to write the space for real")
-_RAID_UNSEEN = Reason(
-    "raid_unseen", t"RAID in a controller, a volume manager or a remote array cannot be seen; use `attestation`"
+_PROOF_WITHHELD = Reason(
+    "proof_withheld", t"nothing was written, as that much is not known to be free behind it; use `attestation`"
 )
 
 
@@ -43,20 +44,29 @@ class CapacityMethod(VolumeMethod):
 
 class Capacity(Measure[CapacityMethod]):
     """The mount behind the path, its block devices and its `statvfs` figures are recorded. The size of a shared, pooled
-    or thin filesystem can only overstate the tenant's share, so it never passes unless `prove` writes the space."""
+    or thin filesystem can only overstate the tenant's share, so it never passes unless `prove` writes the space. A
+    thin volume fails where less than the limit is behind it, and `prove` writes no more than is known to be there. No
+    size passes on a degraded array."""
 
     name = "storage.capacity"
     method = CapacityMethod
     metrics = (
-        Metric("raw", SIZE, "The disks behind the filesystem, before RAID and formatting.", "higher"),
+        Metric("raw", SIZE, "The working disks given to the filesystem, before RAID and formatting.", "higher"),
         Metric("usable", SIZE, "Used, plus available to the tenant.", "higher"),
         Metric("free", SIZE, "Available to the tenant now.", "higher"),
         Metric("inodes", COUNT, "How many files the filesystem can hold.", "higher"),
         Metric("filesystem", TEXT, "Its type, such as `xfs` or `nfs4`."),
         Metric("raid_level", TEXT, "Linux software RAID: `raid0`, `raid10` and so on, or `none`."),
     )
-    tried_on = "real XFS, ext4 and tmpfs; RAID and network filesystems as generated records"
+    tried_on = (
+        "real XFS, ext4, tmpfs and sparse loop devices; md arrays, LVM thin pools and NFS on emulated machines; VDO, "
+        "zvols and qemu-nbd as generated records"
+    )
     location_keys = VOLUME_KEYS
+    revisions = (
+        Reason("capacity_spares_thin", t"`prove` writes nothing where a thin volume is not known to hold it"),
+        Reason("capacity_working_disks", t"`raw` counts no failed disk, and of a shared disk only the volume's part"),
+    )
 
     def complete(self, method: CapacityMethod, limits: Limits) -> CapacityMethod:
         if method.prove != _AS_MUCH_AS_PROMISED:
@@ -81,29 +91,53 @@ class Capacity(Measure[CapacityMethod]):
 
     def read_round(self, method: CapacityMethod, evidence: Round) -> Findings:
         mount = evidence.mount
-        spaces = _spaces(mount, evidence.facts.get("proof"))
-        note = root_disk_note(mount)
-        spaces = {name: part.noting(note) if isinstance(part, Reading) else part for name, part in spaces.items()}
-        return {**spaces, "filesystem": Label(mount["type"]), "raid_level": _raid_level(mount)}
+        return {**_spaces(evidence), "filesystem": Label(mount["type"]), "raid_level": raid_level(mount)}
 
 
-def _spaces(mount: Mount, proof: dict[str, Any] | None) -> dict[str, Part]:
+def _spaces(evidence: Round) -> dict[str, Part]:
+    mount = evidence.mount
     if mount["memory"]:
         in_memory = Unknown(Reason("in_memory", t"{mount['path']} is in memory ({mount['type']}), not on storage"))
         return dict.fromkeys(("raw", "usable", "free", "inodes"), in_memory)
+    withheld = evidence.facts.get("proof_withheld", False)
+    spaces = _reported(mount, _PROOF_WITHHELD if withheld else _PROVE)
+    if proof := evidence.facts.get("proof"):
+        spaces |= _proven(evidence, proof)
+    thin, degraded = mount.get("thin"), why_degraded(mount)
+    for name, part in spaces.items():
+        if not isinstance(part, Reading):
+            continue
+        if thin and name in ("usable", "free"):
+            part = _at_most_behind(part, thin)
+        if degraded and name != "inodes":
+            part = part.may_be_lower(degraded).noting(degraded)
+        spaces[name] = part.noting(root_disk_note(mount))
+    return spaces
+
+
+def _reported(mount: Mount, way_to_prove: Reason) -> dict[str, Part]:
     pool = why_pooled(mount)
     usable, free = Reading.exact(mount["used"] + mount["available"]), Reading.exact(mount["available"])
-    spaces: dict[str, Part] = {"usable": usable, "free": free, "raw": _raw(mount), "inodes": _inodes(mount)}
+    spaces: dict[str, Part] = {"usable": usable, "free": free, "raw": raw_size(mount), "inodes": _inodes(mount)}
     if not mount["size"]:
         spaces["usable"] = spaces["free"] = Unknown(Reason("no_size", t"this filesystem reports no size; {_PROVE}"))
     for name, part in spaces.items():
         if pool and isinstance(part, Reading):
-            remedy = _PROVE if name in ("usable", "free") else _LIMIT_USABLE
+            remedy = way_to_prove if name in ("usable", "free") else _LIMIT_USABLE
             spaces[name] = part.may_be_lower(Reason("pooled_space", t"{pool}; {remedy}"))
-    return spaces | _proven(mount, proof, bool(pool)) if proof else spaces
+    return spaces
 
 
-def _proven(mount: Mount, proof: dict[str, Any], pooled: bool) -> dict[str, Part]:
+def _at_most_behind(size: Reading, thin: Thin) -> Reading:
+    most = thin["most"]
+    if size.high <= most:
+        return size
+    note = Reason("behind_thin", t"the thin volume {thin['device']} has at most {show(most, SIZE)} behind it")
+    return replace(size, value=min(size.value, most), low=min(size.low, most), high=most).noting(note)
+
+
+def _proven(evidence: Round, proof: dict[str, Any]) -> dict[str, Reading]:
+    mount, pooled = evidence.mount, why_pooled(evidence.mount)
     if "written" not in proof:
         raise Unmeasurable("space_not_written", t"the space was not written")
     written, held = proof["written"], proof["held"] if pooled else mount["used"]
@@ -124,41 +158,17 @@ def _proven(mount: Mount, proof: dict[str, Any], pooled: bool) -> dict[str, Part
         usable = usable.may_be_higher(
             Reason("quota_elsewhere", t"files elsewhere may count against the same quota; set `path` to its top folder")
         )
-    return {"free": Reading(written, written, ceiling, why, note=note), "usable": usable}
-
-
-def _raw(mount: Mount) -> Part:
-    disks = {disk["name"]: disk["size"] for device in mount["devices"] for disk in _disks(device)}
-    if not disks or not all(disks.values()):
-        kind = mount["type"]
-        why = Reason("no_disks", t"no disks can be seen behind this {kind} filesystem; put the limit on `usable`")
-        return Unknown(why)
-    raw = Reading.exact(sum(disks.values()))
-    if len(disks) == 1 and not next(iter(disks)).startswith(("nvme", "loop", "vd", "xvd")):
-        return raw.noting(Reason("raid_hides_disks", t"a hardware RAID controller, if there is one, hides its disks"))
-    return raw
-
-
-def _disks(device: Device) -> list[Device]:
-    # Multipath shows one disk through several paths.
-    if not device["under"] or device.get("mapper_uuid", "").startswith("mpath-"):
-        return [device]
-    return [disk for lower in device["under"] for disk in _disks(lower)]
+    proven = {"free": Reading(written, written, ceiling, why, note=note), "usable": usable}
+    if cached := why_cached(evidence, Claim.FLUSHES, written, written, traffic=proof.get("traffic")):
+        # What took the data, or ran out, may have been the cache.
+        return {name: replace(each, low=-math.inf, high=math.inf, doubt=cached) for name, each in proven.items()}
+    return proven
 
 
 def _inodes(mount: Mount) -> Part:
     if mount["inodes"]:
         return Reading.exact(mount["inodes"])
     return Unknown(Reason("no_inode_limit", t"{mount['type']} reports no inode limit"))
-
-
-def _raid_level(mount: Mount) -> Part:
-    arrays = [device for device in devices_of(mount) if "raid_level" in device]
-    if not arrays:
-        return Label("none", _RAID_UNSEEN)
-    level = "+".join(dict.fromkeys(array["raid_level"] for array in arrays))
-    degraded = any(array.get("raid_missing", "0") != "0" for array in arrays)
-    return Label(f"{level} (degraded)" if degraded else level)
 
 
 MEASURE = Capacity()

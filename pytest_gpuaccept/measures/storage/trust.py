@@ -44,7 +44,7 @@ def _of_type(*patterns: str) -> Callable[[Mount], bool]:
 
 
 def _with_option(*options: str) -> Callable[[Mount], bool]:
-    return lambda mount: any(option in mount.get("options", ()) for option in options)
+    return lambda mount: any(option in mount.get("super_options", ()) for option in options)
 
 
 _is_fuse = _of_type("fuse*")
@@ -218,6 +218,7 @@ def why_pooled(mount: Mount) -> Reason | None:
         return Reason("shared_filesystem", t"the path is one folder of a larger filesystem, which others may share")
     if mount["quota"]:
         return Reason("under_quota", t"a quota may allow less than the filesystem's size")
-    if any(device.get("mapper_name", "").endswith(("-tpool", "-pool", "_tdata")) for device in devices_of(mount)):
+    # Older evidence has only the mark that LVM gives a pool.
+    if mount.get("thin") or any(device.get("mapper_uuid", "").endswith("-tpool") for device in devices_of(mount)):
         return Reason("thin_volume", t"the volume is thinly provisioned")
     return None
