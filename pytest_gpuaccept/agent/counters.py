@@ -32,6 +32,37 @@ def disks_of(mount: dict[str, Any] | None) -> list[str]:
     return [name for name in list_folder("/sys/block") if os.path.exists(f"/sys/block/{name}/device")]
 
 
+def lowest_disks(devices: list[dict[str, Any]]) -> list[str]:
+    """The disks at the bottom of a mount's devices, where requests queue."""
+    return sorted({name for device in devices for name in lowest_disks(device["under"]) or [device["name"]]})
+
+
+def volume_bytes(mount: dict[str, Any] | None) -> tuple[int, int] | None:
+    """What anybody on this host has read from the volume and written to it; None where nothing counts that.
+
+    A device is counted at the top, where RAID has not yet multiplied the writes.
+    """
+    if disks := disks_of(mount):
+        counts = disk_counts(disks)
+        return counts["read"], counts["written"]
+    return nfs_bytes(read_text("/proc/self/mountstats"), mount["mount_point"]) if mount else None
+
+
+def nfs_bytes(mountstats: str, mount_point: str) -> tuple[int, int] | None:
+    """The bytes that an NFS mount has read from its server, and written to it."""
+    for section in reversed(("\n" + mountstats).split("\ndevice ")):
+        counts = re.search(r"^\s*bytes:\s*(?:\d+ ){4}(\d+) (\d+)", section, re.MULTILINE)
+        if counts and f" mounted on {mount_point} with fstype nfs" in section.replace("\\040", " "):
+            return int(counts[1]), int(counts[2])
+    return None
+
+
+def dirty_bytes() -> int:
+    """Written already, as processes count it, but yet to reach a device."""
+    sizes = re.findall(r"^(?:Dirty|Writeback): +(\d+) kB", read_text("/proc/meminfo"), re.MULTILINE)
+    return 1024 * sum(map(int, sizes))
+
+
 def disk_counts(disks: list[str]) -> dict[str, int]:
     counts = dict.fromkeys(("read", "written", "requests", "request_ms", "queue_ms"), 0)
     for disk in disks:
@@ -62,15 +93,14 @@ def network_counts() -> dict[str, int]:
 
 
 class Traffic:
-    """The bytes that all the host's disks and its network have moved since it was made."""
+    """What the disks, by default all, and the network have done since it was made."""
 
-    def __init__(self) -> None:
-        self._disks = disks_of(None)
+    def __init__(self, disks: list[str] | None = None) -> None:
+        self._disks = disks_of(None) if disks is None else disks
         self._before = self._counts()
 
     def since(self) -> dict[str, int]:
-        now = self._counts()
-        return {name: now[name] - self._before[name] for name in ("read", "written", "received", "sent")}
+        return {name: count - self._before[name] for name, count in self._counts().items()}
 
     def _counts(self) -> dict[str, int]:
         return {**disk_counts(self._disks), **network_counts()}

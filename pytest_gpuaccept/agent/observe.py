@@ -22,12 +22,14 @@ def observing(job: Job, plan: dict[str, Any], record: dict[str, Any]) -> Iterato
     if task.busy is None:
         # Others' use of a disk can be told from ours while we run. Their use of the rest can be only beforehand.
         resources = [name for name in loads if name != "disk" or task.defers]
-        task.busy = others.look(job.site, resources, disks, thorough=task.defers)
+        task.busy = others.look(job.site, resources, mount, thorough=task.defers)
         if task.defers and task.busy:
             raise Refusal(
                 "deferred", "deferred: the tenant's own processes are using the {busy: and }", busy=Names(task.busy)
             )
-    tally = others.Tally(disks) if "disk" in loads or "network" in loads else None
+    # The tenant's command may hand our load to another user's process, as `docker run` does.
+    alone = not any(job.args.get(key) for key in ("start", "save", "load"))
+    tally = others.Tally(mount, alone) if "disk" in loads or "network" in loads else None
     if tally:
         job.before_timing = tally.restart  # our own preparation would dwarf what others do during the test
     with contextlib.ExitStack() as stack:

@@ -173,3 +173,8 @@ def test_a_fill_that_was_frozen_is_not_waited_for(monkeypatch):
     monkeypatch.setattr(fio_job, "time", SimpleNamespace(monotonic=lambda: next(clock)))
     with pytest.raises(Refusal, match="was frozen"):
         fio_job._wait_unless_frozen(Stuck())
+
+
+def test_a_warm_up_too_short_to_log_a_row_is_no_error_and_a_pass_says_what_it_saw(lease):
+    case = lease.measure(io(lease, {"bandwidth": "1 B/s"}, warmup="10 ms", duration="1.2 s", queue_depth=1)).case()
+    assert (case["verdict"], "measured for 1.20 s, over " in case["reason"]) == ("pass", True), case["reason"]

@@ -35,7 +35,7 @@ def test_a_round_trip_over_ssh_on_an_awkward_path(lease, sshd):
 def test_a_total_holds_every_hosts_bytes(lease):
     outcome = lease.hosts("a", "b").measure(checkpoint(lease, rest={"scope": "total"}, repeats=2))
     assert outcome.verdict == "accepted", outcome.results
-    assert "for 16.0 MB" in outcome.case(metric="save_time", host="total")["reason"]
+    assert "over 16.0 MB" in outcome.case(metric="save_time", host="total")["reason"]
 
 
 def test_each_host_is_loaded_from_the_next(lease):

@@ -10,7 +10,7 @@ from typing import Any
 
 from .. import scratch
 from ..basics import Refusal, no_direct_io
-from ..counters import Traffic
+from ..counters import Traffic, lowest_disks
 from ..job import Job
 from ..process import Process
 from ..resources import host_facts
@@ -35,9 +35,9 @@ def run(job: Job) -> None:
     )
     time.sleep(args["rest"])
     job.facts["together"] = job.together()
-    traffic = Traffic()
+    traffic, disks = Traffic(), Traffic(lowest_disks(mount["devices"]))
     job.run("fio", _timed_command(job), args["duration"] + 300)
-    job.facts["traffic"] = traffic.since()
+    job.facts.update(traffic=traffic.since(), disks=disks.since())
 
 
 def _engine(job: Job) -> str:
@@ -149,7 +149,7 @@ def _timed_command(job: Job) -> list[str]:
     if args["warmup"]:
         # It takes the second half, so that it does not prime a cache for the sequential pass that follows.
         half = size // args["block_size"] // 2 * args["block_size"]
-        command += ["--name=warmup", f"--runtime={round(args['warmup'] * 1000)}ms", "--write_bw_log=warmup"]
+        command += ["--name=warmup", f"--runtime={max(round(args['warmup'] * 1000), 1)}ms", "--write_bw_log=warmup"]
         command += [f"--offset={half}", f"--size={size - half}"]
     timed_ms = round((args["duration"] - args["warmup"]) * 1000)
     return [

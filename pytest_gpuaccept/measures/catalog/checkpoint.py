@@ -66,8 +66,10 @@ class Checkpoint(Measure[CheckpointMethod]):
     name = "checkpoint"
     method = CheckpointMethod
     metrics = (
-        Metric("save_time", TIME, "The time until every shard is durable under its own name.", "lower", adds_up=True),
-        Metric("load_time", TIME, "The time until every shard has been read, cold.", "lower", adds_up=True),
+        Metric("save_time", TIME, "The time until every shard is flushed under its own name.", "lower", adds_up=True),
+        Metric(
+            "load_time", TIME, "The time until every shard has been read, cold on this host.", "lower", adds_up=True
+        ),
         Metric("write_bandwidth", BANDWIDTH, "The checkpoint's size over `save_time`.", "higher", adds_up=True),
         Metric("read_bandwidth", BANDWIDTH, "The checkpoint's size over `load_time`.", "higher", adds_up=True),
         DATA,

@@ -10,6 +10,7 @@ from ...reasons import Reason, joined
 from ...verdict.reading import Findings, Label, Reading, Unknown
 from ..base import Context, Footprint, JobSpec, Measure
 from ..method import VOLUME_KEYS, Limits
+from ..rates import covering
 from ..storage.kv_load import KvLoad, KvMethod, complete_keys
 from ..storage.transfer import DATA, data_label, why_held_back
 from ..storage.trust import Claim, server_note, why_cached
@@ -111,15 +112,21 @@ def _replayed(args: dict[str, Any]) -> Reason:
     return Reason("kv_clipped", t"{note}, {rows(trace['clipped'])} clipped") if trace["clipped"] else note
 
 
+def _covered(rounds: list[Round]) -> Reason:
+    args = [each.record["args"] for each in rounds]
+    read, size = sum(each["plan"]["read"] for each in args), sum(each["slots"] * each["slot_size"] for each in args)
+    return covering(max(each.facts["replay"]["seconds"] for each in rounds), read, size)
+
+
 def _biased(readings: dict[str, Reading], evidence: Mapping[str, Round]) -> Findings:
     """The readings with each host's biases, plus `data` and `load`. That is no metric, and is only for `unlike`."""
-    labels = []
+    labels, seen = [], _covered(list(evidence.values()))
     for host, each in evidence.items():
         facts, args, record = each.facts, each.record["args"], each.facts["replay"]
         read, size, claim = args["plan"]["read"], args["slots"] * args["slot_size"], Claim.DIRECT_READS
         cached = why_cached(each, claim, read, size, record["device_read_bytes"], record.get("traffic"))
         held_back = why_held_back(record, facts["cpus"])
-        note = joined(_replayed(args), server_note(each.mount, claim), root_disk_note(each.mount))
+        note = joined(_replayed(args), seen, server_note(each.mount, claim), root_disk_note(each.mount))
         for name, reading in readings.items():
             too_high, too_low = (cached, held_back) if name == "read_bandwidth" else (held_back, cached)
             reading = reading.may_be_lower(too_high) if too_high else reading

@@ -56,10 +56,10 @@ class LoadMethod(VolumeMethod):
 
 
 class ModelLoad(Measure[LoadMethod]):
-    """Every weight file is read from end to end, and none is changed. The load is cold: it uses direct I/O, or the
-    files are first dropped from the page cache and shown to be gone. A service is timed from its `start` command until
-    it is `ready`, with its weights made cold in the same way, and is stopped again. For a total, all hosts start
-    together and the last one stops the clock."""
+    """Every weight file is read from end to end, and none is changed. The load is cold on this host: it uses direct
+    I/O, or the files are first dropped from the page cache and shown to be gone. A service is timed from its `start`
+    command until it is `ready`, with its weights made cold in the same way, and is stopped again. For a total, all
+    hosts start together and the last one stops the clock."""
 
     name = "model_load"
     method = LoadMethod

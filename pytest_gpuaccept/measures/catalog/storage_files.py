@@ -7,9 +7,9 @@ from ...errors import BadKey, Unmeasurable
 from ...evidence.round import Round
 from ...language.fields import Count, Size
 from ...language.metrics import Metric
-from ...language.units import RATE
+from ...language.units import RATE, SIZE, TIME, show
 from ...reasons import Reason
-from ...verdict.intervals import mean_of
+from ...verdict.intervals import mean_over_time
 from ...verdict.reading import Findings, Reading
 from ..base import Context, Footprint, JobSpec, Measure
 from ..method import VOLUME_KEYS, Limits, VolumeMethod
@@ -36,7 +36,7 @@ class FilesMethod(VolumeMethod):
 class Files(Measure[FilesMethod]):
     """In a fresh folder under the path, small files of random data are created and each is flushed. Then all are
     statted, read with direct I/O in a shuffled order, and deleted. Each phase is timed in ten batches. The files' data
-    is read cold; their names stay in the host's cache, which only root can empty."""
+    is read cold on this host; their names stay in its cache, which only root can empty."""
 
     name = "storage.files"
     method = FilesMethod
@@ -80,10 +80,12 @@ def _rate(method: FilesMethod, batches: list[tuple[int, float]]) -> Reading:
     """From the time for each file: a mean of the batches' rates would hide a stall."""
     if sum(count for count, _ in batches) != method.files or len(batches) != BATCHES:
         raise Unmeasurable("files_incomplete", t"not all of the files were worked on")
-    pace = mean_of([seconds / count for count, seconds in batches])
+    pace = mean_over_time([seconds / count for count, seconds in batches])
     # One long stall can stretch the interval to no time at all; the fastest batch then bounds it.
     fastest = pace.low or min(seconds / count for count, seconds in batches)
-    return Reading(1 / pace.value, 1 / pace.high, 1 / fastest)
+    time, size = show(sum(seconds for _, seconds in batches), TIME), show(method.file_size, SIZE)
+    seen = Reason("covers_files", t"measured for {time}, over {method.files:,} files of {size}")
+    return Reading(1 / pace.value, 1 / pace.high, 1 / fastest, note=seen)
 
 
 def _why_cpu_bound(method: FilesMethod, evidence: Round, phase: str) -> Reason | None:

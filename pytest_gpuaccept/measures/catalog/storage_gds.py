@@ -8,12 +8,13 @@ from ...evidence.round import Round
 from ...language.fields import Count, Duration, Size, YesNo
 from ...language.metrics import Metric
 from ...language.units import BANDWIDTH, YES_NO
-from ...reasons import Reason
+from ...reasons import Reason, joined
 from ...tools.gdsio import fallback_is_off, largest_posix_read, parse_read
 from ...verdict.reading import Findings, Label, Part, Reading, Unknown
 from ..base import Context, Footprint, JobSpec, Measure
 from ..gpu.survey import Index
 from ..method import VOLUME_KEYS, Limits, VolumeMethod
+from ..rates import covering
 from ..storage.trust import Claim, server_note, why_cached
 from ..storage.volumes import root_disk_note
 
@@ -134,11 +135,12 @@ def _bandwidth(method: GdsMethod, evidence: Round, doubt: Reason | None) -> Part
     if read.seconds < 0.8 * method.duration - 1:
         why = Reason("gdsio_cut_short", t"gdsio was cut short after {read.seconds:g} s of {method.duration:g} s")
         return Unknown(why)
-    rate = Reading.exact(read.rate, note=root_disk_note(evidence.mount))
-    rate = rate.noting(server_note(evidence.mount, Claim.DIRECT_READS))
+    moved, mount = read.rate * read.seconds, evidence.mount
+    seen = covering(read.seconds, moved, facts["working_set"])
+    rate = Reading.exact(read.rate, note=joined(seen, server_note(mount, Claim.DIRECT_READS), root_disk_note(mount)))
     if doubt:
         return rate.may_be_lower(doubt).may_be_higher(doubt)
-    cached = why_cached(evidence, Claim.DIRECT_READS, read.rate * read.seconds, facts["working_set"])
+    cached = why_cached(evidence, Claim.DIRECT_READS, moved, facts["working_set"])
     return rate.may_be_lower(cached) if cached else rate
 
 

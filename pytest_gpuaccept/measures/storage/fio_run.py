@@ -11,10 +11,13 @@ from ...verdict.intervals import percentile_of
 from ...verdict.reading import Findings, Reading, Unknown
 from ...verdict.series import Series, burst_duration, rate_readings
 from ..catalog.storage_io import MIB, PERCENTILES, IoMethod
+from ..rates import covering
 from .trust import Claim, server_note, why_cached
 from .volumes import root_disk_note
 
 CPU_BOUND = 0.9
+BLOCKED = 0.8  # of fio's time, spent in submitting
+FULL_QUEUE, IDLE_QUEUE = 28, 0.2  # requests at the disks, on average; the shortest queues hold 32
 _LARGE_BLOCKS = Reason(
     "default_blocks",
     t"our default blocks of 1 MiB suit bandwidth; give IOPS a clause of their own, or state `block_size`",
@@ -29,7 +32,10 @@ class FioRun:
     series: Series
     start: float  # seconds after the instant that all hosts share
     cached: Reason | None
+    moved: int  # bytes, with the warm-up
+    working_set: int
     shallow: Reason | None
+    serial: Reason | None
     cpu_bound: Reason | None
     note: Reason | None
     drained: bool  # writing the working set may have spent the burst credit
@@ -46,8 +52,11 @@ class FioRun:
             planned = phases[job.name]
             if job.seconds < planned * 0.98 - 0.05:
                 raise Unmeasurable("fio_cut_short", t"fio was cut short after {job.seconds:g} s of {planned:g} s")
-            logs = map(evidence.text, evidence.names(f"{job.name}_bw.*.log"))
-            part = parse_logs(logs, evidence.record["args"]["log_ms"] / 1000, job, method.block_size)
+            logs = [evidence.text(name) for name in evidence.names(f"{job.name}_bw.*.log")]
+            if job.name == "warmup" and not any(logs):  # it ended before fio's first row was due
+                part = Series.of([job.seconds], [job.moved], method.block_size)
+            else:
+                part = parse_logs(logs, evidence.record["args"]["log_ms"] / 1000, job, method.block_size)
             part = part.until(planned)
             series = series.then(part) if series else part
         assert series
@@ -57,10 +66,11 @@ class FioRun:
         claim, moved = _claim_of(method), sum(job.moved for job in jobs)
         cached = why_cached(evidence, claim, moved, facts["working_set"], reached, facts.get("traffic"))
         note = joined(server_note(evidence.mount, claim), root_disk_note(evidence.mount))
-        shallow = _why_shallow(method, timed, evidence)
+        serial = _why_serial(method, timed, facts.get("disks"), step["seconds"])
+        shallow = _why_shallow(method, timed) or serial
         cpu_bound = _why_cpu_bound(method, timed, facts["cpus"])
         drained = facts["written"] and not method.states("rest")
-        return cls(timed, series, start, cached, shallow, cpu_bound, note, drained)
+        return cls(timed, series, start, cached, moved, facts["working_set"], shallow, serial, cpu_bound, note, drained)
 
 
 def _claim_of(method: IoMethod) -> Claim:
@@ -69,17 +79,32 @@ def _claim_of(method: IoMethod) -> Claim:
     return Claim.DIRECT_WRITES if method.pattern.endswith("write") else Claim.DIRECT_READS
 
 
-def _why_shallow(method: IoMethod, job: FioJob, evidence: Round) -> Reason | None:
+def _why_shallow(method: IoMethod, job: FioJob) -> Reason | None:
     # A few requests at the start and the end are always shallow.
     ramp = 2 * method.queue_depth * method.jobs * method.block_size / job.moved
-    mount = evidence.mount
-    # FUSE and ZFS may serve each request inside the call that submits it, which fio still counts as queued.
-    serial = (mount["type"].startswith(("fuse", "zfs", "9p")) and job.submit_share > 0.8) and method.queue_depth > 1
-    if serial or job.share_at_depth(method.queue_depth) < 0.9 - ramp:
+    if job.share_at_depth(method.queue_depth) < 0.9 - ramp:
         return Reason(
             "shallow_queue", t"a queue depth of {method.queue_depth} was not reached here; use more `jobs` instead"
         )
     return None
+
+
+def _why_serial(method: IoMethod, job: FioJob, disks: dict[str, int] | None, seconds: float) -> Reason | None:
+    """A filesystem may serve each request inside the call that submits it, which fio still counts as queued."""
+    if method.queue_depth == 1 or job.submit_share <= BLOCKED:
+        return None
+    if disks and disks["request_ms"]:
+        # That call also waits where the disks' queue is full, or where a limiter keeps them idle. Both are the
+        # volume's own doing, and more requests would change nothing.
+        queue = disks["queue_ms"] / 1000 / seconds
+        in_flight = job.bandwidth * disks["request_ms"] / 1000 / disks["requests"]  # bytes, by Little's law
+        if in_flight > 1.5 * method.jobs * method.block_size or not IDLE_QUEUE < queue < FULL_QUEUE:
+            return None
+    return Reason(
+        "blocked_in_submit",
+        t"fio spent {job.submit_share:.0%} of its time waiting to submit, so its requests may have gone one "
+        t"at a time; use more `jobs`, with `queue_depth: 1`",
+    )
 
 
 def _why_cpu_bound(method: IoMethod, job: FioJob, cpus: float) -> Reason | None:
@@ -98,6 +123,8 @@ def rates_of(method: IoMethod, series: Series, runs: list[FioRun]) -> dict[str, 
         rates |= {name: reading.may_be_higher(_LARGE_BLOCKS) for name, reading in rates.items() if "iops" in name}
     if any(run.drained for run in runs):
         rates |= _after_a_fill(rates)
+    seen = covering(method.duration, sum(run.moved for run in runs), sum(run.working_set for run in runs))
+    rates = {name: reading.noting(seen) for name, reading in rates.items()}
     for run in runs:
         for name, reading in rates.items():
             if why := run.shallow or run.cpu_bound:
@@ -131,11 +158,12 @@ def latencies_of(method: IoMethod, run: FioRun, iops: Reading) -> Findings:
     for name, share in PERCENTILES.items():
         binned = percentile_of(values, share, counts)
         readings[name] = replace(binned, low=binned.low * (1 - BIN_WIDTH / 2), high=binned.high * (1 + BIN_WIDTH / 2))
-    too_slow = run.cpu_bound
+    too_slow = run.cpu_bound or run.serial
     if not too_slow and method.queue_depth > 1 and not method.states("queue_depth"):
         too_slow = Reason("own_deep_queue", t"our own deep queue may be the cause; state `queue_depth`")
+    note = joined(covering(method.duration, run.moved, run.working_set), run.note)
     for name, reading in readings.items():
         if why := run.cached or run.shallow:
             reading = reading.may_be_higher(why)
-        readings[name] = (reading.may_be_lower(too_slow) if too_slow else reading).noting(run.note)
+        readings[name] = (reading.may_be_lower(too_slow) if too_slow else reading).noting(note)
     return dict(readings)

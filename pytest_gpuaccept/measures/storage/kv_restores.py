@@ -10,11 +10,11 @@ import numpy as np
 from ...errors import Unmeasurable
 from ...evidence.round import Round
 from ...reasons import Reason
-from ...verdict.intervals import mean_of, percentile_of
+from ...verdict.intervals import PIECES, mean_over_time, percentile_of
 from ...verdict.reading import Curve, Reading
-from ...verdict.series import BATCHES, Floats
+from ...verdict.series import Floats
 
-CURVE_POINTS = 60
+CURVE_POINTS = 3 * PIECES
 SMALLEST_OVERLAP = 0.25  # of the longest replay of a total
 QUEUED = Reason(
     "kv_queued", t"requests waited for a free thread or for another's write; state `concurrency`, or a lower `speed`"
@@ -46,7 +46,7 @@ class Restores:
         times = self.restored - self.due
         reading = Reading.exact(float(times.mean()))
         if repeats == 1:
-            spread = mean_of([float(batch.mean()) for batch in np.array_split(times, min(BATCHES, len(times)))])
+            spread = mean_over_time([float(piece.mean()) for piece in np.array_split(times, min(PIECES, len(times)))])
             reading = replace(Reading.around(reading.value, spread.high - spread.value), doubt=spread.doubt)
         return _less_waiting(reading, float((self.restored - self.began).mean()))
 
@@ -94,5 +94,5 @@ def read_bandwidth(hosts: Sequence[Restores], repeats: int) -> Reading:
     )
     whole = Reading.exact(float(moved[-1] / busy[-1]))
     return replace(
-        mean_of(steps.reshape(BATCHES, -1).mean(axis=1).tolist()) if repeats == 1 else whole, over_time=curve
+        mean_over_time(steps.reshape(PIECES, -1).mean(axis=1).tolist()) if repeats == 1 else whole, over_time=curve
     )

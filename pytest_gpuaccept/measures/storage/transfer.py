@@ -10,19 +10,19 @@ lazy import numpy as np
 from ...errors import Unmeasurable
 from ...evidence.round import Round
 from ...language.metrics import Metric
-from ...language.units import SIZE, TEXT, show
+from ...language.units import TEXT
 from ...reasons import Reason, joined
-from ...verdict.intervals import mean_of
+from ...verdict.intervals import PIECES, mean_of, mean_over_time
 from ...verdict.reading import Curve, Label, Reading
+from ..rates import covering
 from .trust import SMALLEST_DEVICE_SHARE, Claim, counts_requests, server_note, why_cached
 from .volumes import root_disk_note
-lazy from ...verdict.series import BATCHES
 
 Record = dict[str, Any]
 CPU_BOUND = 0.9
 INTERPRETER_BOUND = 0.5  # the share of the time for which one thread holds Python's lock
 MOST_CACHED = 0.01
-CURVE_POINTS = 60
+CURVE_POINTS = 3 * PIECES
 DATA = Metric(
     "data", TEXT, "Whether every byte came back as it was written.", choices=("kept", "corrupted"), adds_up=True
 )
@@ -124,18 +124,19 @@ def time_and_rate(transfers: Sequence[Transfer], repeats: int) -> tuple[Reading,
         time = replace(time, doubt=why)
     curve = None
     if "progress" in transfers[0].record:
-        curve, batches = _rates(transfers, starts, seconds)
+        curve, pieces = _rates(transfers, starts, seconds)
         if repeats == 1:
-            time = _as_uncertain_as(time, mean_of(batches))
+            time = _as_uncertain_as(time, mean_over_time(pieces))
     elif repeats == 1:
         time = replace(mean_of([seconds]), value=seconds)
+    time = time.noting(covering(seconds, size)) if size else time
     for each in transfers:
         time = time.may_be_higher(each.too_fast) if each.too_fast else time
         time = (time.may_be_lower(each.too_slow) if each.too_slow else time).noting(each.note)
     low = -math.inf if time.high == math.inf else size / time.high
     high = size / time.low if time.low > 0 else math.inf
     rate = replace(time, value=size / seconds, low=low, high=high, over_time=curve)
-    return (time.noting(Reason("transfer_size", t"for {show(size, SIZE)}")) if size else time), rate
+    return time, rate
 
 
 def _as_uncertain_as(time: Reading, rate: Reading) -> Reading:
@@ -146,7 +147,7 @@ def _as_uncertain_as(time: Reading, rate: Reading) -> Reading:
 
 
 def _rates(transfers: Sequence[Transfer], starts: Sequence[float], seconds: float) -> tuple[Curve, list[float]]:
-    """The rate over time: as a curve for a chart, and as the means of equal batches."""
+    """The rate over time: as a curve for a chart, and as the means of equal pieces."""
     times = np.linspace(0, seconds, CURVE_POINTS + 1)
     totals = np.zeros(len(times))
     for start, each in zip(starts, transfers, strict=True):
@@ -154,7 +155,7 @@ def _rates(transfers: Sequence[Transfer], starts: Sequence[float], seconds: floa
         totals += np.interp(times - start + min(starts), points[:, 0], points[:, 1])
     rates = np.diff(totals) / np.diff(times)
     curve = Curve(tuple(((times[1:] + times[:-1]) / 2).tolist()), tuple(rates.tolist()))
-    return curve, rates.reshape(BATCHES, -1).mean(axis=1).tolist()
+    return curve, rates.reshape(PIECES, -1).mean(axis=1).tolist()
 
 
 def data_label(faults: Sequence[str], cached: Reason | None, subject: str = "") -> Label:

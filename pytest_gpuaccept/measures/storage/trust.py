@@ -44,7 +44,7 @@ def _of_type(*patterns: str) -> Callable[[Mount], bool]:
 
 
 def _with_option(*options: str) -> Callable[[Mount], bool]:
-    return lambda mount: any(option in mount.get("super_options", ()) for option in options)
+    return lambda mount: any(fnmatchcase(each, option) for each in mount.get("super_options", ()) for option in options)
 
 
 _is_fuse = _of_type("fuse*")
@@ -120,7 +120,7 @@ CACHES = (
     ),
     Cache(
         Claim.BUFFERED_READS,
-        _with_option("fsc"),
+        _with_option("fsc", "fsc=*"),
         Reason("fs_cache", t"with `fsc`, a copy on this host's own disk may have answered; mount it without"),
         "nfs(5), on fsc",
         store="network",
