@@ -35,6 +35,8 @@ def validate[M: BaseModel](
         if error["type"] == "missing" and f"mean '{error['loc'][-1]}'" in misspelt:
             continue
         place = tuple(as_key(part) if isinstance(part, str) else part for part in error["loc"])
+        if error["type"] == "extra_forbidden" and not where and not locate and place in file.anchored and not place[1:]:
+            message = f"unknown key {quoted(str(place[0]))}; if it only holds an anchor, begin its name with x-"
         file.mistake(locate(place) if locate else (*where, *place), message)
     return None
 

@@ -12,6 +12,7 @@ from .text import as_key, one_line, quoted
 
 LARGEST_FILE = 1 << 20
 DEEPEST_NESTING = 16
+LARGEST_EXPANSION = 1 << 20  # characters that aliases may add in all
 
 Where = tuple[str | int, ...]
 _Loader = getattr(yaml, "CBaseLoader", yaml.BaseLoader)
@@ -35,7 +36,10 @@ class YamlFile:
         self.name = name
         self.content = content
         self.mistakes: list[Mistake] = []
+        self.anchored: set[Where] = set()
         self._lines: dict[Where, int] = {}
+        self._anchors: dict[str, Any] = {}
+        self._expansion = 0
         self.data: Any = self._load()
 
     @classmethod
@@ -101,7 +105,7 @@ class YamlFile:
         return self._fatal(numbers[0] + 1, f"YAML cannot read this ({error.problem}); check indentation and quotes")
 
     def _build(self, source: bytes | str) -> Any:
-        self._lines.clear()
+        self._lines, self._anchors, self._expansion = {}, {}, 0
         events: Iterator[Any] = yaml.parse(source, Loader=_Loader)
         documents = []
         for event in events:
@@ -119,9 +123,31 @@ class YamlFile:
         if len(where) > DEEPEST_NESTING:
             raise self._fatal(line, _TOO_DEEP)
         if isinstance(event, yaml.AliasEvent):
-            raise self._fatal(line, "YAML aliases are not read; write the value out, or quote a leading *")
+            if event.anchor not in self._anchors:
+                name = quoted(f"&{event.anchor}")
+                raise self._fatal(line, f"no anchor {name} stands before this alias; add one, or quote a leading *")
+            self._count_expansion(self._anchors[event.anchor], len(where), line)
+            return self._anchors[event.anchor]
         if event.tag:
             self.mistakes.append(Mistake(self.name, line, f"{quoted(event.tag)} is a YAML tag; put it in quotes"))
+        value = self._content(event, events, where)
+        if event.anchor:
+            self._anchors[event.anchor] = value
+            self.anchored.add(where)
+        return value
+
+    def _count_expansion(self, value: Any, depth: int, line: int) -> None:
+        """Aliases of aliases multiply, so a few lines could stand for gigabytes."""
+        self._expansion += len(value) + 1 if isinstance(value, str) else 1
+        if self._expansion > LARGEST_EXPANSION:
+            raise self._fatal(line, f"its aliases stand for more than the limit of {LARGEST_EXPANSION >> 20} MiB")
+        if depth > DEEPEST_NESTING:
+            raise self._fatal(line, _TOO_DEEP)
+        if not isinstance(value, str):
+            for part in (*value, *value.values()) if isinstance(value, dict) else value:
+                self._count_expansion(part, depth + 1, line)
+
+    def _content(self, event: Any, events: Iterator[Any], where: Where) -> Any:
         if isinstance(event, yaml.ScalarEvent):
             return event.value
         if isinstance(event, yaml.MappingStartEvent):
@@ -144,5 +170,20 @@ class YamlFile:
                 self.mistakes.append(Mistake(self.name, line, message))
             first_lines.setdefault(spelled, line)
             self._lines[(*where, key)] = self._lines[(*where, spelled)] = line
-            mapping[key] = self._value(next(events), events, (*where, spelled))
-        return mapping
+            value = self._value(next(events), events, (*where, spelled))
+            # As in Compose and GitLab files, such a key at the top only holds anchors.
+            if where or not key.lower().startswith(("x-", ".")):
+                mapping[key] = value
+        return self._merged(mapping, where) if "<<" in mapping else mapping
+
+    def _merged(self, own: dict[str, Any], where: Where) -> dict[str, Any]:
+        """A mapping's own keys win, in any spelling, and then those of the first mapping that it merges."""
+        merged, sources = dict[str, Any](), own.pop("<<")
+        for source in (own, *(sources if isinstance(sources, list) else [sources])):
+            if not isinstance(source, dict):
+                raise self._fatal(
+                    self.line((*where, "<<")), "`<<` merges mappings; give it an alias of one, like *base"
+                )
+            for key, value in source.items():
+                merged.setdefault(as_key(key), (key, value))
+        return dict(merged.values())

@@ -68,7 +68,7 @@ clauses:
         (("      path", "\tpath"), 6, "not tabs"),
         (("path: ", "path："), 6, "full-width colon"),
         (("path: ", "path:\u00a0"), 6, "non-breaking"),
-        (("/mnt/data", "*data"), 6, "aliases"),
+        (("/mnt/data", "*data"), 6, "no anchor '&data'"),
         (("at least 5 GB/s", "!=0"), 9, "quotes"),
         (("at least 5 GB/s", "at least 2x faster than baseline"), 9, "add `baseline`"),
         (("    require:\n      bandwidth: at least 5 GB/s", "    require: {iops: at least 14,400 IOPS}"), 8, "comma"),
