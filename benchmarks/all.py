@@ -19,6 +19,7 @@ if __name__ == "__main__":
     benchmarks = [
         ["accuracy.py"],
         ["noise.py"],
+        ["kernels.py"],
         ["hostile.py"],
         ["storage_ceiling.py"],
         ["ttft_error.py", "--vllm", vllm.parent, "--tokenizer", tokenizer],
