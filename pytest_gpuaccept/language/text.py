@@ -35,13 +35,18 @@ def as_key(text: str) -> str:
 
 def one_line(text: str, most: int = 300) -> str:
     """Text from a host or a user, with nothing in it that could steer a terminal."""
-    line = " ".join(_CONTROL.sub("\ufffd", text[: most * 8]).split())
+    line = " ".join(without_controls(text[: most * 8]).split())
     return line if len(line) <= most else line[: most - 1] + "…"
+
+
+def without_controls(text: str) -> str:
+    """For a file that may be printed on a terminal. Line ends and tabs stay."""
+    return _CONTROL.sub("\ufffd", text)
 
 
 def exact_lines(text: str) -> list[str]:
     """As safe as `one_line`, for text whose line breaks and spaces have a meaning."""
-    return re.sub("[\r\v\f]", "\ufffd", _CONTROL.sub("\ufffd", text.rstrip("\n"))).split("\n")
+    return re.sub("[\r\v\f]", "\ufffd", without_controls(text.rstrip("\n"))).split("\n")
 
 
 def quoted(text: str) -> str:

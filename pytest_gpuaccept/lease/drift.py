@@ -21,14 +21,17 @@ class Drift:
 
 
 def drift_in(values: Sequence[float], limit: Range) -> Drift | None:
-    """Each of the latest figures must have moved towards the limit, by more than 5% and more than the noise."""
+    """Each of the latest figures must have moved towards the limit's nearer end, by over 5% and over the noise."""
     if len(values) <= LATEST:
         return None
     before, latest = statistics.median(values[: min(FIRST, len(values) - LATEST)]), values[-LATEST:]
-    fall = before - max(latest) if math.isfinite(limit.low) else 0
-    rise = min(latest) - before if math.isfinite(limit.high) else 0
-    if max(fall, rise) <= SMALLEST * abs(before):
+    now = statistics.median(latest)
+    nearer_floor = now - limit.low < limit.high - now
+    change = before - max(latest) if nearer_floor else min(latest) - before
+    if change <= SMALLEST * abs(before):
         return None
-    # Steps between neighbours measure the noise, and are blind to a trend or a single jump.
-    noise = statistics.median(abs(after - first) for first, after in itertools.pairwise(values)) / _MEDIAN_STEP
-    return Drift(before, statistics.median(latest)) if max(fall, rise) > DEVIATIONS * noise else None
+    # Steps between neighbours measure the noise, and are blind to a single jump. Their median is the trend.
+    steps = [after - first for first, after in itertools.pairwise(values)]
+    trend = statistics.median(steps) if len(steps) > LATEST else 0.0
+    noise = statistics.median(abs(step - trend) for step in steps) / _MEDIAN_STEP
+    return Drift(before, now) if change > DEVIATIONS * noise else None

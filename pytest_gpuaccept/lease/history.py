@@ -72,11 +72,12 @@ class History:
         return Standing(track, state, None, last, drift, recovered, fresh and is_new)
 
     def _drift(self, track: Track) -> tuple[Drift | None, bool]:
-        """Only figures that compare: by one method, and with no possible bias."""
+        """Only figures that compare: by one method, with no possible bias, and not of a fault that was mended."""
         bounds, change = track.case.bounds, self._same_method_from.get(track.case.clause.id)
         if not bounds:
             return None, False
         alike = (each for each in track.attempts if not change or each.run.started >= change.started)
+        alike = (each for each in alike if each.verdict != "fail")
         values = [each.value for each in alike if isinstance(each.value, float) and None not in (each.low, each.high)]
         drift = drift_in(values, bounds.range)
         return drift, bool(drift) and not drift_in(values[:-1], bounds.range)

@@ -6,6 +6,7 @@ import math
 import re
 from typing import Any
 
+from ..language.text import without_controls
 from ..lease.acceptance import Acceptance
 from ..lease.runs import Run
 from ..run.record import CaseResult
@@ -64,5 +65,5 @@ def _row(acceptance: Acceptance, case: CaseResult, run: Run, counts: bool) -> di
 
 def _cell(value: Any) -> Any:
     if isinstance(value, str):
-        return _BEFORE_A_FORMULA.sub("'", value)
+        return _BEFORE_A_FORMULA.sub("'", without_controls(value))
     return None if isinstance(value, float) and not math.isfinite(value) else value

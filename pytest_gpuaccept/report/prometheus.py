@@ -10,6 +10,7 @@ from prometheus_client.core import GaugeMetricFamily
 from prometheus_client.registry import Collector
 
 from ..evidence.files import write_whole
+from ..language.text import without_controls
 from ..lease.history import History
 from .compliance import changes_in, metric_of
 
@@ -47,7 +48,9 @@ class _Gauges(Collector):
             for name, (meaning, labels) in _GAUGES.items()
         }
         for name, labels, value in (*self._overall(), *self._cases()):
-            families[name].add_metric((self._history.timeline.title, *labels), value)
+            families[name].add_metric(
+                [without_controls(each) for each in (self._history.timeline.title, *labels)], value
+            )
         yield from families.values()
 
     def _overall(self) -> Iterator[Sample]:
