@@ -5,6 +5,8 @@ import pytest
 from loopback_sshd import Sshd
 from support import Lease
 
+from pytest_gpuaccept.measures import arms
+
 
 @pytest.fixture
 def lease():
@@ -17,3 +19,9 @@ def lease():
 def sshd(tmp_path_factory):
     with Sshd(tmp_path_factory.mktemp("sshd")) as server:
         yield server
+
+
+@pytest.fixture
+def distinct_machines(monkeypatch):
+    """All local hosts are this one machine, which a total would count once."""
+    monkeypatch.setattr(arms, "_counting_twins_once", lambda terms, method, by_host, of_all: of_all)

@@ -34,6 +34,10 @@ class Clause:
         """It stands for the contract's `servers` key."""
         return self.where[0] == SERVERS_CLAUSE
 
+    @property
+    def counts_servers(self) -> bool:
+        return self.keys.measure == "servers"
+
     def counterpart(self, terms: Terms) -> Terms | None:
         """The variant that another clause's variant is compared with, or builds on."""
         same = (own for own in self.variants if own.variant.items() <= terms.variant.items())

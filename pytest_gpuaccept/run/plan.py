@@ -1,5 +1,6 @@
 """A contract and a list of hosts, as cases to judge and the measurements that they need."""
 
+import contextlib
 import json
 import re
 from collections.abc import Callable
@@ -198,6 +199,16 @@ class Plan:
                 return shared or measured
         return [NO_HOST]
 
+    @cached_property
+    def _tested_hosts(self) -> set[str]:
+        """A hosts file may also list a storage node or a peer, which must not stand in for a missing server."""
+        tested: set[str] = set()
+        for clause in self.contract.clauses:
+            if not clause.counts_servers and all(terms.measure.on_hosts for terms in clause.variants):
+                with contextlib.suppress(ValueError):  # `_add` reports it
+                    tested.update(select(self.roster.hosts, clause.keys.hosts))
+        return tested
+
     def _add(self, clause: Clause) -> None:
         file = self.contract.file
         try:
@@ -207,6 +218,8 @@ class Plan:
             return
         if clause.variants and not clause.variants[0].measure.on_hosts:
             hosts = self._hosts_built_on(clause.variants[0], hosts)
+        if clause.counts_servers:
+            hosts = [host for host in hosts if host in self._tested_hosts] or hosts
         self.hosts_of[clause.id] = hosts
         subjects = self.subjects(clause)
         if len(self.cases) + len(subjects) * sum(len(terms.requirements) for terms in clause.variants) > MOST_CASES:

@@ -14,11 +14,13 @@ from pytest_gpuaccept.errors import GpuacceptError, Mistakes
 from pytest_gpuaccept.language.limits import Range
 from pytest_gpuaccept.lease.drift import drift_in
 from pytest_gpuaccept.lease.history import History
+from pytest_gpuaccept.lease.joining import join
 from pytest_gpuaccept.lease.timeline import Timeline
 from pytest_gpuaccept.measures.catalog import command as command_measure
 from pytest_gpuaccept.reasons import Reason
 from pytest_gpuaccept.report import webhook
 from pytest_gpuaccept.report.compliance import groups_of
+from pytest_gpuaccept.report.export import as_csv
 from pytest_gpuaccept.report.folding import fold
 from pytest_gpuaccept.report.history_page import history_page
 from pytest_gpuaccept.report.history_text import history_lines
@@ -239,6 +241,21 @@ def test_noise_and_one_bad_day_are_seldom_drift_and_a_real_fall_is(noise):
     assert share_flagged([0.95 - 6 * noise] * 3) >= 0.9
 
 
+def test_a_steady_slope_is_drift_and_a_repair_is_not(days):
+    assert drift_in([130, 118, 112, 106, 104, 101], Range("", low=98)).now == 104
+    assert not drift_in([11, 11, 15, 15, 15], Range("", low=10, high=30))
+    days.lease.write(command("1", "rate", "exactly 8"))
+    assert states(days.each(6, 6, 8, 8, 8)) == ["holds"]
+
+
+def test_no_escape_from_a_contract_reaches_a_file(days, tmp_path):
+    days.agree(command("2", "echo 1", "1", title="\x1b[2J"), contract="A \x1b[31mlease")
+    write_metrics(days.each(120), tmp_path / "lease.prom")
+    for content in ((tmp_path / "lease.prom").read_bytes(), as_csv(join([days.lease.out]))):
+        assert b"\x1b" not in content
+        assert "\ufffd[".encode() in content
+
+
 def test_the_page_and_the_metrics_keep_text_as_text(days, tmp_path):
     odd = '<img src=x> "a\\b"'
     days.agree(command("2", "echo '<b>'", "plain", title=odd), contract=odd)
@@ -337,6 +354,7 @@ def test_a_resumed_run_counts_from_when_it_measured(lease, later, earlier, state
     assert group.decided == f"{record.ended:%Y-%m-%d}"
 
 
+@pytest.mark.usefixtures("distinct_machines")
 def test_a_total_of_fewer_hosts_lifts_no_breach(lease):
     lease.hosts("a", "b").measure(command("1", "echo 40", "at most 50", scope="total"))
     lease.hosts("a").measure()

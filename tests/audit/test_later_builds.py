@@ -10,7 +10,7 @@ from pathlib import Path
 
 import pytest
 from filed_runs import Page
-from support import ROOT, clause, command
+from support import ROOT, clause, command, printing
 
 from pytest_gpuaccept.run.manifest import seal
 
@@ -149,8 +149,11 @@ def test_a_forger_who_names_another_build_is_neither_verified_nor_accepted(lease
 
 @pytest.mark.parametrize(("change", "status"), [({"build": "another"}, 1), ({"format": 0}, 4), ({"format": 1}, 4)])
 def test_a_total_that_claims_more_hosts_lifts_no_failure(lease, change, status):
-    lease.hosts("a", "b").write(command("1", "echo 5", "at most 7", scope="total"))
+    lease.hosts("a", "b").write(command("1", "figure", "at most 7", scope="total"))
+    for host in "ab":
+        lease.tool("figure", printing(9), host)
     assert lease.measure().verdict == "rejected"
+    lease.tool("figure", printing(5), "a")
     run = lease.hosts("a").measure().folder
     record, results = (json.loads((run / name).read_text()) for name in ("run.json", "results.json"))
     results["agreement"]["clauses"][0]["total_of"] = ["a", "b"]

@@ -210,6 +210,7 @@ def test_a_folder_with_no_run_is_a_mistake(lease):
     assert (done.returncode, "holds no run" in done.stderr) == (4, True)
 
 
+@pytest.mark.usefixtures("distinct_machines")
 def test_a_failed_total_is_not_cleared_by_leaving_a_host_out(lease):
     lease.hosts("gpu-01", "gpu-02").measure(command("1", "echo 1", "at most 1", scope="total"))
     assert lease.hosts("gpu-01").measure().verdict == "accepted"

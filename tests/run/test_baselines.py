@@ -45,6 +45,7 @@ def test_a_recorded_baseline_comes_from_an_earlier_run_and_is_copied_in(lease):
     assert lease.pytest("--contract-gate=G2").case("3.2")["verdict"] == "error"
 
 
+@pytest.mark.usefixtures("distinct_machines")
 def test_a_total_starts_together_despite_skewed_clocks(lease):
     # An agent whose clock is an hour ahead.
     skew = "import sys, time; real = time.time; time.time = lambda: real() + 3600; exec(sys.argv[-1])"

@@ -13,13 +13,15 @@ from ..method import Method
 
 
 class Servers(Measure[Method]):
-    """The hosts are counted by their kernels' boot ids, so two names or containers on one machine count once. Too few
-    is inconclusive, as the hosts file may not list them all. A contract's `servers` key is such a clause."""
+    """The hosts are counted by their kernels' boot ids, so two names or containers on one machine count once. A host
+    that no other clause tests is not counted. Too few is inconclusive, as the hosts file may not list them all. A
+    contract's `servers` key is such a clause."""
 
     name = "servers"
     method = Method
     metrics = (Metric("count", COUNT, "Distinct machines; for `scope: total`.", "higher", adds_up=True),)
     tried_on = "real kernels and namespaces"
+    revisions = (Reason("servers_tested_only", t"a host that no other clause tests is not counted"),)
 
     def job(self, method: Method, context: Context) -> JobSpec:
         return JobSpec("identity", {}, 30)
@@ -33,7 +35,9 @@ class Servers(Measure[Method]):
             if not each.facts["boot_id"]:
                 raise Unmeasurable("no_boot_id", t"{host} does not show its kernel's boot id")
             machines[each.facts["boot_id"]].append(host)
-        why = Reason("no_more_hosts", t"the hosts file lists no more; list every leased server there")
+        why = Reason(
+            "no_more_hosts", t"no more hosts are tested; list every leased server in the hosts file and in a clause"
+        )
         if twins := next((hosts for hosts in machines.values() if len(hosts) > 1), None):
             why = Reason("hosts_are_one", t"{listed(twins)} are one machine; list every leased server there")
         return {"count": Reading.exact(len(machines)).may_be_higher(why)}
