@@ -12,6 +12,7 @@ from ..language.limits import Range
 from ..language.metrics import Metric
 from ..language.units import COUNT, NUMBER, SHARE, TIME, show
 from ..measures.base import Measure
+from ..measures.method import TimedMethod
 from ..run.assessment import Assessment
 from ..run.plan import TOTAL, Case
 from ..run.record import CaseResult
@@ -112,7 +113,8 @@ def sample_plots(sampled: Sampled) -> Iterator[Plot]:
 def _over_time(sampled: Sampled, metric: Metric, unit: str | None, curve: Curve) -> Plot:
     name = in_words(metric.name.removeprefix("peak_").removeprefix("sustained_"))
     other = reading_in(sampled.baseline, metric)
-    warmup = getattr(sampled.case.terms.method, "warmup", 0) if hasattr(sampled.case.terms.method, "window") else 0
+    method = sampled.case.terms.method
+    warmup = method.warmup if isinstance(method, TimedMethod) else 0
     return Plot(
         f"{name} over time: {sampled.where}{_which_repeat(sampled)}",
         Axis("Time", TIME),

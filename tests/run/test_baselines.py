@@ -1,5 +1,6 @@
 import json
 
+import pytest
 from support import clause, command
 
 FASTER = "at least 2x faster than baseline"
