@@ -11,8 +11,6 @@ from typing import Any, List
 
 SETUP_SECONDS = 3600  # how long a clause's `setup` may run
 PROBE_PATIENCE = 1.0  # seconds after which a round trip is lost
-STAGES = "pipeline statuses:"  # begins the last line that a failed pipeline prints
-NO_MATCH = 213  # given to a tenant's `grep` that finds nothing; neither a signal nor a usual status
 MOST_FRAMES = 20  # of a stored traceback
 _compact = json.JSONEncoder(separators=(",", ":")).encode
 

@@ -12,6 +12,7 @@ from .basics import Refusal, read_json
 from .process import GRACE_SECONDS, Process
 from .site import Site
 from .spool import JobFolder
+from .statuses import Statuses
 
 
 def home() -> str:
@@ -65,13 +66,19 @@ class Job:
         return self.task.inputs[f"{self._arm}/{name}"]
 
     def start(
-        self, name: str, argv: list[str], timeout: float, env: dict[str, str] | None = None, cwd: str = ""
+        self,
+        name: str,
+        argv: list[str],
+        timeout: float,
+        env: dict[str, str] | None = None,
+        cwd: str = "",
+        statuses: Statuses | None = None,
     ) -> Process:
         """Start a program. Its output goes to `name`.stdout and `name`.stderr. It is stopped when the round ends."""
         argv = [self.site.require(argv[0]), *argv[1:]]
         environment = {**self.site.environment(), **(env or {})}
         with signals.held():
-            process = Process(os.path.join(self.folder, name), argv, environment, cwd or self.folder, timeout)
+            process = Process(os.path.join(self.folder, name), argv, environment, cwd or self.folder, timeout, statuses)
             self._processes.append(process)
             self.steps.append(process.step)
             process.step.update({"env": env} if env else {})
@@ -83,11 +90,18 @@ class Job:
     ) -> Process:
         return self.start(name, argv, timeout, env, cwd).wait()
 
-    def shell(self, name: str, script: str, timeout: float, env: dict[str, str] | None = None) -> Process:
-        """Start a tenant's command, in their home folder."""
-        # Without pipefail, `missing-tool | wc -l` would read as a clean 0.
-        shell = ["bash", "--norc", "-o", "pipefail"] if self.site.find("bash") else ["sh"]
-        return self.start(name, [*shell, "-c", script], timeout, env, home())
+    def shell(
+        self, name: str, script: str, timeout: float, env: dict[str, str] | None = None, argv: list[str] | None = None
+    ) -> Process:
+        """Start a tenant's command, in their home folder. `argv` does the same as `script`, with no shell."""
+        bash = bool(self.site.find("bash"))
+        statuses = Statuses(script, bash, os.path.join(self.folder, f"{name}.statuses"))
+        shell = ["bash", "--norc", "-o", "pipefail"] if bash else ["sh"]
+        if argv and statuses.script == script:
+            return self.start(name, argv, timeout, env, home(), statuses)
+        process = self.start(name, [*shell, "-c", statuses.script], timeout, env, home(), statuses)
+        process.step["argv"][-1] = script  # as someone would repeat it by hand
+        return process
 
     def prepare(self, name: str, script: str, timeout: float) -> None:
         """Run a tenant's command to its end, and spare what it starts in the background, such as their own server."""

@@ -11,13 +11,23 @@ import time
 from typing import Any
 
 from .basics import Refusal, program_failure, utc
+from .statuses import Statuses, hidden_failure
 
 LARGEST_OUTPUT = 32 << 20
 GRACE_SECONDS = 2
 
 
 class Process:
-    def __init__(self, stem: str, argv: list[str], env: dict[str, str], cwd: str, timeout: float) -> None:
+    def __init__(
+        self,
+        stem: str,
+        argv: list[str],
+        env: dict[str, str],
+        cwd: str,
+        timeout: float,
+        statuses: Statuses | None = None,
+    ) -> None:
+        self._statuses = statuses
         self._paths = (stem + ".stdout", stem + ".stderr")
         self._timeout = timeout
         self._ended = threading.Event()
@@ -44,8 +54,13 @@ class Process:
 
     @property
     def exit(self) -> int | None:
-        """Its exit status: negative for a signal, and None while it runs."""
-        return self._child.returncode
+        """Its exit status: negative for a signal, and None while it runs. For a script, also one that it hid."""
+        hidden = self._hidden_failure
+        return int(hidden["status"]) if hidden else self._child.returncode
+
+    @property
+    def _hidden_failure(self) -> dict[str, Any] | None:
+        return hidden_failure(self.step.get("failures", [])) if self._child.returncode == 0 else None
 
     @property
     def stdout(self) -> str:
@@ -86,7 +101,9 @@ class Process:
 
     def check(self) -> Process:
         if self.exit:
-            raise program_failure(self.step["name"], self.exit, self.stdout, self.stderr)
+            hidden = self._hidden_failure
+            name = f"{self.step['name']}: {hidden['program']}" if hidden else self.step["name"]
+            raise program_failure(name, self.exit, self.stdout, self.stderr)
         return self
 
     def stop(self, grace: float = GRACE_SECONDS) -> None:
@@ -110,6 +127,8 @@ class Process:
     def _reap(self) -> None:
         _, status, usage = os.wait4(self.pid, 0)
         code = -os.WTERMSIG(status) if os.WIFSIGNALED(status) else os.WEXITSTATUS(status)
+        if self._statuses:
+            self.step.update(failures=self._statuses.failures(code), followed=self._statuses.followed)
         self._child.returncode = code
         self.step.update(
             exit=code,

@@ -15,6 +15,18 @@ MOST_VALUES = 50
 DEEPEST_NESTING = 8
 
 
+class Failed(TypedDict):
+    """A command in a tenant's script that did not end with 0."""
+
+    program: str
+    status: int
+    kind: str  # answer, as from grep; tidying; handled by the script; unhandled; or unreadable, whatever its status
+    piped: bool
+    asked: bool  # the script wanted its status, and not its output
+    replaced: bool  # the script went on to another source, as in `a || b`
+    silenced: bool  # its stderr was redirected
+
+
 class Step(TypedDict, total=False):
     """One program that a job ran. The keys from `exit` on are missing if it had not ended."""
 
@@ -28,6 +40,8 @@ class Step(TypedDict, total=False):
     cpu_seconds: float
     device_read_bytes: int
     device_write_bytes: int
+    failures: list[Failed]  # of a tenant's script
+    followed: bool  # whether its syntax was understood, so that `failures` has all
 
 
 class Device(TypedDict):

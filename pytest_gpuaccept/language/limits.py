@@ -112,6 +112,32 @@ def version_parts(text: str) -> tuple[int, ...]:
     return tuple(map(int, match[0].split("."))) if match else ()
 
 
+def differs_as_version(limit: Limit, spelled: str, likely: bool) -> bool:
+    """Whether a number such as 12.10 would get the other verdict as a version, and there is a sign that it is one."""
+    if not spelled or not isinstance(limit, Range) or limit.relative or limit.worked_out:
+        return False
+    bounds = re.findall(r"\d+(?:\.\d+)?", limit.text)
+    lost_zero = any(re.fullmatch(r"[1-9]\d*\.[1-9]0", each) for each in (spelled, *bounds))
+    if not (likely or lost_zero) or not any("." in bound for bound in bounds):
+        return False
+    ends = ((">", bounds[0], limit.low), ("<", bounds[-1], limit.high))
+    as_version = all(
+        VersionBound("", sign + "=" * (not limit.strict), version_parts(bound)).holds(spelled)
+        for sign, bound, end in ends
+        if math.isfinite(end)
+    )
+    return as_version != limit.holds(float(spelled))
+
+
+def looks_like_a_version(written: str | list[str]) -> bool:
+    """Whether a limit can only be a bound on a version, like `at least 550.54.15` or `12.4 or later`."""
+    text = plain(written) if isinstance(written, str) else ""
+    compared = _COMPARISON.fullmatch(text)
+    if compared and _SIGNS[compared[1].lower()] != "=":
+        return bool(re.fullmatch(r"[vV]\d+(\.\d+)*|\d+(\.\d+){2,}", compared[2]))
+    return bool(re.fullmatch(r"[vV]?\d[\d.]* (or|and) (later|newer)", text))
+
+
 def parse_yes_no(text: str) -> bool:
     if (answer := _ANSWERS.get(plain(text).lower())) is None:
         raise ValueError(f"{quoted(text)} is neither yes nor no")

@@ -42,6 +42,8 @@ class Reading:
     over_time: Curve | None = None
     distribution: Curve | None = None  # x is a value, y the share of samples at or below it
     spans: tuple[Span, ...] = ()
+    spelled: str = ""  # as it was printed, where it may be a version and no amount
+    likely_version: bool = False
 
     @classmethod
     def exact(cls, value: float, subject: str = "", note: Reason | None = None) -> Reading:

@@ -4,7 +4,7 @@ import math
 from dataclasses import dataclass, replace
 from typing import Literal
 
-from ..language.limits import Limit, Range, VersionBound, version_parts
+from ..language.limits import Limit, Range, VersionBound, differs_as_version, version_parts
 from ..language.metrics import Metric
 from ..language.text import quoted
 from ..reasons import Reason, joined
@@ -56,6 +56,12 @@ def _judge_part(part: Part, limit: Limit, metric: Metric, force: str, baseline: 
         judgement = Judgement("error", part.why)
     elif isinstance(part, Label) and not isinstance(limit, Range):
         judgement = _judge_label(part, limit, metric, force)
+    elif isinstance(part, Reading) and differs_as_version(limit, part.spelled, part.likely_version):
+        found, promised = part.spelled, quoted(str(limit))
+        why = Reason(
+            "number_or_version", t"{found} and {promised} may be versions; write `unit: version` or `unit: number`"
+        )
+        judgement = Judgement("error", why)
     elif isinstance(part, Reading) and isinstance(limit, Range):
         judgement = _judge_amount(part, Wording(limit, metric, force), baseline)
     else:

@@ -34,6 +34,7 @@ from pytest_gpuaccept.verdict.reading import Reading
         ("grep -q Xid /dev/null; echo $?", {}, "1", "pass", 1),
         ("echo fine | zgrep -c Xid", {}, "0", "pass", 0),
         ("grep -c Xid /dev/null", {}, "0", "pass", 0),
+        ("env grep -c Xid /dev/null", {}, "0", "pass", 0),
         ("grep -cE 'Xid|NVRM' /dev/null", {}, "0", "pass", 0),
     ],
 )
@@ -55,7 +56,6 @@ def test_reads_the_value(lease, run, method, limit, verdict, value):
         ("(false | grep -c Xid)", {}, "status 1"),
         ("trap true EXIT; false | grep -c Xid", {}, "status 1"),
         ("f() { false | grep -c Xid; }; f", {}, "status 1"),
-        ("env grep -c Xid /dev/null", {}, "only a plain grep"),
         ("echo 0 | grep 1", {}, "status 1"),
         ("echo 0 | grep 0; exit 3", {}, "status 3"),
         ("echo 0; exit 3", {}, "status 3"),
@@ -108,3 +108,22 @@ def test_a_clause_is_not_its_own_recorded_baseline(lease):
     falling = f"echo >> {lease.folder}/runs; echo $((10 / $(wc -l < {lease.folder}/runs)))"
     again = command("2", falling, "at least 95% of baseline", baseline={"clause": "1"})
     assert lease.measure(command("1", falling, "at least 1"), again).case("2")["value"] == 0.5
+
+
+def test_the_worst_line_is_named(lease):
+    ports = command("1", "printf '400\\n100\\n200\\n'", "at least 400 Gbit/s", method={"unit": "Gbit/s"})
+    case = lease.measure(ports).case()
+    assert (case["verdict"], case["value"]) == ("fail", 12.5e9)
+    assert case["reason"].startswith("line 2: ")
+
+
+@pytest.mark.parametrize(
+    ("setup", "verdict"),
+    [
+        ("false; true", "error"),
+        ("no-such-tool\ntrue", "error"),
+        ("rm /no/such/file; grep -q x /dev/null; false || true; false 2>/dev/null; sleep 0 &", "pass"),
+    ],
+)
+def test_a_setup_fails_with_any_program_that_it_needs(lease, setup, verdict):
+    assert lease.measure(command("1", "echo 1", "1", method={"setup": setup})).case()["verdict"] == verdict
