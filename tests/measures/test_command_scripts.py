@@ -106,9 +106,9 @@ def hosts(tmp_path_factory):
     return folder
 
 
-def judged(evidence, run, limit, **keys):
+def judged(evidence, run, limit, unit=None):
     """The verdict and its reason."""
-    method = CommandMethod(run=run, **keys)
+    method = CommandMethod(run=run, unit=unit).stating(frozenset({"unit"} if unit else ()))
     metric = MEASURE.metric("value", method, limit)
     parsed = parse_limit(limit, metric)
     try:
