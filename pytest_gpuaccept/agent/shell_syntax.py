@@ -246,7 +246,8 @@ class Script:
             self._at += 2
         elif self._sees("$((", "${"):
             self._at += 1
-            self._brackets(*("{}" if self._sees("{") else "()"), quoted=quoted)
+            opener, closer = ("{", "}") if self._sees("{") else ("(", ")")
+            self._brackets(opener, closer, quoted)
         elif self._sees("$("):
             self._substitution()
         elif self._sees("`"):

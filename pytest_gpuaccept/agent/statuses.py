@@ -33,7 +33,7 @@ _TIDYING = r"(rm|rmdir|mkdir|kill|umount|(docker|podman) (rm|stop|kill)|tmux kil
 _COUNTING = r"\bwc\b|grep( -\w+)* (-\w*c|--count)|\bNR\b"
 _WRAPPERS = ("sudo", "env", "timeout", "nice", "ionice", "nohup", "stdbuf", "time", "command", "busybox", "xargs")
 _NOT_ALONE = frozenset("\n;&|(`!")
-_PROBED = ("sudo", "journalctl")
+_HIDE_MORE = ("sudo", "journalctl", "sh -")  # their own status does not tell all
 _SHELL_STARTERS = ("sh", "bash", "dash", "ash", "find")
 _WRAPPER_ARGUMENT = r"-.*|\w+=.*|[\d.]+[smhd]?|\{\}"
 # They run no program, or would behave otherwise before `||`.
@@ -102,7 +102,7 @@ class Statuses:
         )
         self._bash, self.script, self.followed = bash, script, True
         # The status of a lone command is the script's, so it is run as it is, and looked at only if it fails.
-        self._alone = not _NOT_ALONE.intersection(script.strip()) and not any(word in script for word in _PROBED)
+        self._alone = not _NOT_ALONE.intersection(script.strip()) and not any(word in script for word in _HIDE_MORE)
         if not self._alone:
             self._parse()
         if self._edits:

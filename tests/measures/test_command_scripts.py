@@ -90,6 +90,7 @@ STATUS_IS_AN_ANSWER = [
     ("until ls up >/dev/null 2>&1; do touch up; done; rm up; echo 0", "0"),
     ("sh -c 'sh -c \"echo 1 | cat\" | cat'", "1"),
     ("echo 1 | xargs -I e sh -c 'printf e | cat'", "1"),
+    ("sh -c 'grep -c Xid /dev/null'", "0"),
     ("sleep 9 & kill $!; echo 0", "0"),
     ("cat <<'END'\n$(no-such)\nEND", "$(no-such)"),
 ]

@@ -76,7 +76,8 @@ def _failures(evidence: Round) -> list[Failed]:
     if "failures" in step:
         return step["failures"]
     answers = (BROKEN_PIPE, 1 if step["argv"][0].endswith("/grep") else _OLD_NO_MATCH)
-    statuses = map(int, evidence.text("command.stderr").partition(_OLD_STATUSES)[2].split() or [step["exit"]])
+    told = evidence.text("command.stderr").partition(_OLD_STATUSES)[2]
+    statuses = [int(status) for status in told.split()] or [step["exit"]]
     kinds = {status: "answer" if status in answers else "unhandled" for status in statuses if status}
     return [
         Failed(program="command", status=status, kind=kind, piped=False, asked=False, replaced=False, silenced=False)
