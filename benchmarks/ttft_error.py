@@ -59,7 +59,7 @@ def replay(url, folder, rows, **keys):
 
 def gpuaccept(url, folder, _):
     lengths = {"input_length": PROMPT_TOKENS, "output_length": OUTPUT_TOKENS}
-    run = replay(url, folder, ({"timestamp": 1000 * number / RATE, **lengths} for number in range(REQUESTS)))
+    run = replay(url, folder, ({"timestamp_ms": 1000 * number / RATE, **lengths} for number in range(REQUESTS)))
     return [case["value"] for case in json.loads((run / "results.json").read_text())["cases"]]
 
 

@@ -27,6 +27,7 @@ class ModelServer:
     tells_hits: bool = True  # in the usage, as well as in the counters
     counters: bool = True
     resets: str | None = "/reset_prefix_cache"
+    reset_reply: str = '{"success": true}'
     lmcache_hits: float | None = None  # the share of tokens that LMCache counts, in place of vLLM
     hangs_up: bool = False
     strict: bool = False  # refuses fields that OpenAI does not have
@@ -110,7 +111,7 @@ class _Handler(BaseHTTPRequestHandler):
             return self.answer(401, f"wrong key: {self.headers['Authorization']}")
         if self.path == server.resets:
             server.gpu.clear()
-            return self.answer(200, '{"success": true}')
+            return self.answer(200, server.reset_reply)
         if self.path not in ("/v1/completions", "/v1/chat/completions"):
             return self.answer(404, "not found")
         request = json.loads(body)

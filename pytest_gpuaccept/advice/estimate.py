@@ -11,6 +11,7 @@ from ..measures.method import Method, TimedMethod
 from ..measures.roles import Role
 from ..run.plan import NO_HOST, Measurement, Plan
 from .opening import Selection
+from .traces import trace_flaws
 
 
 @dataclass(frozen=True)
@@ -32,6 +33,7 @@ class Step:
     disruption: str  # the sentence to print; empty if it is not disruptive
     commands: list[str]  # the contract's own, which run on the hosts
     absent_traces: list[str]  # files that are not here, so that their time and bytes could not be counted
+    trace_warnings: list[str]
 
 
 def steps_of(plan: Plan, selection: Selection) -> list[Step]:
@@ -73,6 +75,7 @@ def _step(plan: Plan, measurement: Measurement, all_terms: list[Terms]) -> Step:
         str(plan.disruption(measurement) or ""),
         list(dict.fromkeys(command for method in arms for command in _commands(method))),
         [trace for trace in dict.fromkeys(traces) if not (plan.folder / typed_path(trace)).is_file()],
+        [f"{problem}; {fix}" for _, problem, fix in trace_flaws(terms.method, plan.folder)],
     )
 
 

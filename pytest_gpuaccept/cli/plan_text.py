@@ -45,6 +45,7 @@ def print_plan(plan: Plan, steps: list[Step], named: bool) -> None:
     if tools := dict.fromkeys(tool.replace("|", " or ") for step in steps for tool in step.tools):
         typer.echo(f"Tools on the hosts: {', '.join(tools)}.")
     _print_list("Not counted, as their traces are not here:", steps, lambda step: step.absent_traces)
+    _print_list("Warnings about traces:", steps, lambda step: step.trace_warnings)
     _print_list("The contract's own commands, run on the hosts:", steps, lambda step: step.commands)
     _print_list("Disruptive, and run only with --contract-disrupt:", steps, lambda step: [step.disruption])
     if not any(step.disruption for step in steps):

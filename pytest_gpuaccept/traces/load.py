@@ -3,12 +3,13 @@
 import csv
 import functools
 import hashlib
+import re
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import TextIO
 
 from ..errors import Mistake, Mistakes
-from .jsonl import add_line
+from .jsonl import SHAREGPT, add_line
 from .model import MOONCAKE_BLOCK_TOKENS, Trace
 from .rows import MOST_ROWS, BadRow, Rows
 from .table import Table
@@ -21,15 +22,21 @@ NO_HEADER = (
     "this is not a trace; write JSON lines with `input_length` and `output_length`, or CSV with a header that has "
     "`prompt_tokens` and `output_tokens`"
 )
+NO_LIST = "this is one JSON list, a format that is not read; write one object on each line, as `jq -c '.[]'` does"
+_JSON_LIST = re.compile(rb"(?:\xef\xbb\xbf)?\s*\[\s*\{")
 
 
-def load_trace(path: Path, block_tokens: int = MOONCAKE_BLOCK_TOKENS) -> Trace:
-    """Raises `Mistakes`. An unchanged file is read once, so the arrays are shared: do not write to them."""
+def load_trace(path: Path, block_tokens: int = MOONCAKE_BLOCK_TOKENS, per_second: int | None = None) -> Trace:
+    """Raises `Mistakes`. `per_second` states the unit of its times.
+
+    An unchanged file is read once, so the arrays are shared: do not write to them.
+    """
     try:
         status = path.stat()
         if not path.is_file() or status.st_size > LARGEST_FILE:
             raise Mistakes([Mistake(str(path), 0, f"a trace must be a file of at most {LARGEST_FILE >> 30} GiB")])
-        return _load(path, block_tokens, (status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns))
+        version = (status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns)
+        return _load(path, block_tokens, per_second, version)
     except OSError as error:
         raise Mistakes([Mistake(str(path), 0, f"the trace cannot be read: {error.strerror}")]) from None
     except UnicodeDecodeError:
@@ -37,11 +44,14 @@ def load_trace(path: Path, block_tokens: int = MOONCAKE_BLOCK_TOKENS) -> Trace:
 
 
 @functools.lru_cache(maxsize=4)
-def _load(path: Path, block_tokens: int, version: tuple[int, ...]) -> Trace:
+def _load(path: Path, block_tokens: int, per_second: int | None, version: tuple[int, ...]) -> Trace:
     with path.open("rb") as raw:
+        if _JSON_LIST.match(head := raw.read(4096)):
+            raise Mistakes([Mistake(str(path), 1, SHAREGPT if b'"conversations"' in head else NO_LIST)])
+        raw.seek(0)
         sha256 = hashlib.file_digest(raw, "sha256").hexdigest()
     with path.open(encoding="utf-8-sig", newline="") as file:
-        reader = _Reader(str(path), file, Rows(block_tokens))
+        reader = _Reader(str(path), file, Rows(block_tokens, per_second))
         try:
             reader.read()
         except (BadRow, csv.Error) as error:
@@ -68,7 +78,7 @@ class _Reader:
                 for lines in ([line], self._lines):
                     self._add_all(add_line, (each for each in lines if not each.isspace()))
                 return
-            if table := Table.headed(line):
+            if table := Table.headed(line, self.rows.clock):
                 cells = csv.reader(self._lines, delimiter=table.separator, skipinitialspace=True, strict=True)
                 self._add_all(table.add, (row for row in cells if (row and row[0]) or "".join(row).strip()))
                 return

@@ -1,13 +1,24 @@
 """Requests in order of arrival."""
 
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, Literal, TypedDict
 
 import numpy as np
 from numpy.typing import NDArray
 
 Integers = NDArray[np.int64]
+Certainty = Literal["sure", "likely", "unknown"]
 MOONCAKE_BLOCK_TOKENS = 512
+UNUSUAL = 3  # times the usual pace, or that part of it
+FEWEST_TO_COMPARE = 20
+STRETCH = 100  # requests, at least, over which a pace is taken: they often come in bursts
+
+
+class Usual(TypedDict):
+    """The rest of a trace, beside a slice of it."""
+
+    seconds: float  # that as many requests usually span
+    start: int  # of the slice that comes nearest to that
 
 
 @dataclass(frozen=True, eq=False)
@@ -28,6 +39,8 @@ class Trace:
     skipped: int = 0  # rows of the file with no prompt or no output
     clipped: int = 0  # rows shortened by `clip`
     sha256: str = ""  # of the file; empty for a generated trace
+    unit: Certainty = "sure"  # that the file's times were read in their own unit
+    usual: Usual | None = None  # only for a slice that is far quieter or busier than the rest
 
     def __len__(self) -> int:
         return len(self.prompt_tokens)
@@ -35,8 +48,11 @@ class Trace:
     def blocks(self, request: int) -> Integers:
         return self.block_ids[self.block_offsets[request] : self.block_offsets[request + 1]]
 
-    def first(self, requests: int) -> Trace:
-        return self if requests >= len(self) else self.take(np.arange(requests))
+    def slice(self, start: int, requests: int) -> Trace:
+        if requests >= len(self):
+            return self
+        usual = None if self.arrivals is None else _usual(self.arrivals, start, requests)
+        return replace(self.take(np.arange(start, start + requests)), usual=usual)
 
     def take(self, rows: Integers) -> Trace:
         """These rows, in this order."""
@@ -67,12 +83,29 @@ class Trace:
             "skipped": self.skipped,
             "clipped": self.clipped,
             "seconds": None if self.arrivals is None else float(self.arrivals[-1]),
+            "unit": self.unit,
+            "usual": self.usual,
         }
 
     def _with_blocks(self, starts: Integers, counts: Integers) -> Trace:
         offsets = offsets_of(counts)
         places = np.arange(offsets[-1]) + np.repeat(starts - offsets[:-1], counts)
         return replace(self, block_ids=self.block_ids[places], block_offsets=offsets)
+
+
+def _usual(arrivals: NDArray[np.float64], start: int, requests: int) -> Usual | None:
+    """None if the slice is like the rest, or too little is left to tell."""
+    gaps = np.diff(arrivals)
+    rest = np.concatenate([gaps[:start], gaps[start + requests :]])
+    if requests < 2 or len(rest) < FEWEST_TO_COMPARE:
+        return None
+    stretch = min(max(requests, STRETCH), len(rest))
+    paces = rest[: len(rest) // stretch * stretch].reshape(-1, stretch).mean(axis=1)
+    seconds = float(np.median(paces)) * (requests - 1)
+    spans = arrivals[requests - 1 :] - arrivals[: len(arrivals) - requests + 1]
+    if seconds / UNUSUAL <= spans[start] <= seconds * UNUSUAL:
+        return None
+    return {"seconds": seconds, "start": int(np.argmin(np.abs(spans - seconds).round(3)))}
 
 
 def offsets_of(counts: Integers) -> Integers:

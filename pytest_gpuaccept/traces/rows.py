@@ -4,13 +4,15 @@ import hashlib
 import math
 import re
 from array import array
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from ..language.text import quoted
 from ..language.units import COUNT, parse_quantity
+from .clock import Clock
 from .model import Trace, offsets_of
 
 MOST_ROWS = 30_000_000
@@ -27,6 +29,7 @@ OUTPUT_TOKENS = (
 TIMES = ("arrival", "arrival_ms", "timestamp_ms", "timestamp")
 BLOCKS = ("hash_ids",)
 TEXT = ("prompt", "text_input")
+_SCIENTIFIC = re.compile(r"\d([.,]\d{1,17})?[eE]\+?\d{1,2}", re.ASCII)  # as spreadsheets write numbers
 
 
 class BadRow(ValueError):
@@ -38,20 +41,15 @@ def shown(value: str, longest: int) -> str:
     return quoted(value) if len(value) <= longest and sum(map(str.isalpha, value)) <= 3 else "the value"
 
 
-def in_milliseconds(time_name: str, names: Collection[str]) -> bool:
-    """With Mooncake's names comes Mooncake's unit."""
-    mooncakes = "input_length" in names or "text_input" in names
-    return time_name.endswith("_ms") or (time_name == "timestamp" and mooncakes)
-
-
 def seconds_of(count: float, per_second: int) -> float:
     if LATEST_SECONDS < count / per_second < math.inf:
-        raise BadRow(f"{count:,.0f} is too large a time; write seconds in `arrival`, or milliseconds in `arrival_ms`")
+        raise BadRow(f"{count:,.0f} is too large a time; state `time_unit`, or name the times `arrival_ms`")
     return count / per_second
 
 
 class Rows:
-    def __init__(self, block_tokens: int) -> None:
+    def __init__(self, block_tokens: int, per_second: int | None) -> None:
+        self.clock = Clock(per_second)
         self._block_tokens = block_tokens
         self._times = array("d")
         self._prompt, self._output, self._ids, self._counts = (array("q") for _ in range(4))
@@ -108,9 +106,8 @@ class Rows:
         times = np.frombuffer(self._times, np.float64)
         arrivals = times - times.min() if len(times) else None
         texts = tuple(self._texts.get(row, "") for row in range(len(self))) if self._texts else None
-        trace = Trace(
-            arrivals, prompt, output, ids, offsets_of(counts), self._block_tokens, texts, self._skipped, sha256=sha256
-        )
+        trace = Trace(arrivals, prompt, output, ids, offsets_of(counts), self._block_tokens, texts, self._skipped)
+        trace = replace(trace, sha256=sha256, unit=self.clock.certainty(times))
         return trace.take(np.argsort(times, kind="stable")) if (np.diff(times) < 0).any() else trace
 
 
@@ -118,6 +115,8 @@ def _tokens(value: Any, names: Sequence[str]) -> int:
     if value is None or value == "":
         raise BadRow(f"the row has no `{names[0]}` (or `{names[1]}`); fill it in, or remove the row")
     try:
+        if isinstance(value, str) and _SCIENTIFIC.fullmatch(value):
+            value = float(value.replace(",", "."))
         amount = value if type(value) in (int, float) else parse_quantity(value[:40] + "", COUNT).amount
         if 0 <= amount <= MOST_TOKENS and amount == int(amount):
             return int(amount)

@@ -9,7 +9,8 @@ from datetime import UTC, datetime
 from ..language.dates import TwoReadings, parse_date
 from ..language.text import as_key, plain, quoted
 from ..language.units import POINT_FOR_THOUSANDS
-from .rows import BLOCKS, OUTPUT_TOKENS, PROMPT_TOKENS, TEXT, TIMES, BadRow, Rows, in_milliseconds, seconds_of, shown
+from .clock import Clock
+from .rows import BLOCKS, OUTPUT_TOKENS, PROMPT_TOKENS, TEXT, TIMES, BadRow, Rows, seconds_of, shown
 
 SEPARATORS = ",;\t|"
 AZURES = {"timestamp", "contexttokens"}
@@ -34,7 +35,7 @@ class Table:
     has_decimal_points: bool = False
 
     @classmethod
-    def headed(cls, line: str) -> Table | None:
+    def headed(cls, line: str, clock: Clock) -> Table | None:
         """The table that this line is the header of, if it is one."""
         for separator in SEPARATORS:
             names = [as_key(name) for name in next(csv.reader([line], delimiter=separator, skipinitialspace=True), [])]
@@ -42,8 +43,8 @@ class Table:
                 _column(names, kind) for kind in (TIMES, PROMPT_TOKENS, OUTPUT_TOKENS, BLOCKS, TEXT)
             )
             if output is not None and (prompt is not None or text is not None):
-                in_ms = time is not None and in_milliseconds(names[time], names)
-                return cls(separator, names, time, prompt, output, blocks, text, 1000 if in_ms else 1)
+                per_second = clock.per_second("" if time is None else names[time], names) or 1
+                return cls(separator, names, time, prompt, output, blocks, text, per_second)
         return None
 
     def add(self, rows: Rows, cells: list[str]) -> None:
@@ -60,6 +61,8 @@ class Table:
             () if self.blocks is None else _block_ids(cells[self.blocks]),
             "" if self.text is None else cells[self.text],
         )
+        if self.dated:
+            rows.clock.has_dates()
 
     def _seconds(self, cell: str) -> float | None:
         if not cell:

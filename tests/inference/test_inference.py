@@ -135,17 +135,25 @@ def test_an_eviction_that_did_not_work_gives_no_pass(lease, serve, keys):
     assert "still in GPU memory" in case["reason"]
 
 
-def test_hits_that_only_the_replies_tell_of_may_have_been_in_gpu_memory(lease, serve):
+@pytest.mark.parametrize("tells_hits", [True, False])
+def test_without_counters_the_hits_may_have_been_in_gpu_memory(lease, serve, tells_hits):
     restore = inference(
-        serve(counters=False, tells_hits=True), {"ttft_p50": "1 min"}, cache="restore", evict_tokens=256
+        serve(counters=False, tells_hits=tells_hits), {"ttft_p50": "1 min"}, cache="restore", evict_tokens=256
     )
     case = lease.measure(restore).case()
     assert (case["verdict"], "use `evict: reset`" in case["reason"]) == ("inconclusive", True)
 
 
-@pytest.mark.parametrize(("call", "verdict"), [("/reset_prefix_cache", "pass"), ("/flush_cache", "inconclusive")])
-def test_only_sglangs_flush_needs_a_counter_to_confirm_it(lease, serve, call, verdict):
-    server = serve(counters=False, tells_hits=True, tier_hit_ttft=0.01, resets=call)
+@pytest.mark.parametrize(
+    ("call", "reply", "verdict"),
+    [
+        ("/reset_prefix_cache", '{"success": true}', "pass"),
+        ("/reset_prefix_cache", "", "inconclusive"),
+        ("/flush_cache", "Cache flushed.", "inconclusive"),
+    ],
+)
+def test_without_counters_only_a_reply_that_says_so_confirms_a_reset(lease, serve, call, reply, verdict):
+    server = serve(counters=False, tells_hits=False, tier_hit_ttft=0.01, resets=call, reset_reply=reply)
     restore = inference(server, {"ttft_p50": "1 min"}, cache="restore", evict="reset")
     assert lease.measure(restore, disrupt=True).case()["verdict"] == verdict
 

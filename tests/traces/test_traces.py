@@ -42,6 +42,8 @@ def rows_of(trace):
     [
         PLAIN,
         JSONL,
+        PLAIN.replace("1200", "1.200E+03"),
+        PLAIN.replace("1200", "1.2E+03").replace(",", ";").replace(".", ","),
         PLAIN.replace("9,\n", "9,NULL\n"),
         JSONL.replace("timestamp", "Arrival ").replace("10000", "10").replace("10500", "10.5").replace("12000", "12"),
         "\ufeff" + JSONL.replace("\n", "\r\n\r\n"),
@@ -106,6 +108,10 @@ def test_real_text_and_wide_hashes(load):
         ("arrival,output_tokens,prompt\n0,4,my\npassword hunter2", 3, "the value is not a time"),
         ('{"timestamp": 1760000000, "prompt_tokens": 5, "output_tokens": 5}', 1, "seconds or milliseconds"),
         ('{"arrival": 1760000000000, "prompt_tokens": 5, "output_tokens": 5}', 1, "`arrival_ms`"),
+        ('[\n  {\n    "id": "a",\n    "conversations": [\n', 1, "ShareGPT's, a format that is not read"),
+        ('{"id": "a", "conversations": []}', 1, "ShareGPT's, a format that is not read"),
+        ('[{"prompt_tokens": 5, "output_tokens": 5}]', 1, "one JSON list"),
+        (PLAIN.replace("1200", "1.2345E+03"), 2, "not a number of tokens"),
         ("a,b\n1,2\n", 1, "not a trace"),
         ("", 1, "not a trace"),
         ("prompt_tokens,output_tokens\n", 0, "no request"),
@@ -143,7 +149,7 @@ def test_a_damaged_file_gives_a_mistake_or_a_sound_trace(load, clean):
 def test_clipping_keeps_prefixes_and_counts_rows(load):
     trace = load(PLAIN).clip(700, 8)
     assert (rows_of(trace), trace.clipped) == ([(0, 700, 7, [1, 2]), (0.5, 600, 8, [1, 4]), (2, 30, 8, [])], 2)
-    assert rows_of(load(PLAIN).first(2)) == ROWS[:2]
+    assert rows_of(load(PLAIN).slice(0, 2)) == ROWS[:2]
 
 
 def test_a_generated_trace_follows_its_seed_and_shares_what_was_asked():

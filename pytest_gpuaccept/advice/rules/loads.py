@@ -3,12 +3,14 @@
 import math
 import re
 from collections.abc import Iterator
+from pathlib import Path
 
 from ...language.limits import Range
 from ...language.units import BANDWIDTH, IOPS, SIZE, TIME, show, show_exactly
 from ...measures.method import TimedMethod
 from ...verdict.intervals import TAIL
 from ..promises import Flaw, Promise, Promises, grouped, rule
+from ..traces import trace_flaws
 lazy from ...measures.catalog.network_latency import LatencyMethod
 lazy from ...measures.catalog.soak import SoakMethod
 lazy from ...measures.catalog.storage_io import IoMethod
@@ -153,6 +155,16 @@ def too_few_samples(promises: Promises) -> Iterator[Flaw]:
         if count < needed:
             problem = f"{count:,} {noun} cannot show that {promise.name} is {promise.limit}, so it cannot pass"
             yield Flaw(promise, problem, f"change `{key}` so that there are {needed:,} or more", promise.at(key))
+
+
+@rule("warning")
+def misleading_trace(promises: Promises) -> Iterator[Flaw]:
+    """The slice of a trace that is replayed is over three times quieter or busier than the rest, or the unit of its
+    times is only assumed."""
+    folder = Path(promises.contract.file.name).parent
+    for promise, *_ in grouped(promises.all, lambda each: each.terms).values():
+        for key, problem, fix in trace_flaws(promise.terms.method, folder):
+            yield Flaw(promise, problem, fix, promise.at(key))
 
 
 def _samples(promise: Promise) -> tuple[int, str, str] | None:

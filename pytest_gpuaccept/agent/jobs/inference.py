@@ -95,7 +95,8 @@ class _Trial:
 
     def evict(self) -> None:
         if self._args["evict"] == "reset":
-            self._job.facts["reset_by"] = self._server.reset_gpu_cache()
+            call, confirmed = self._server.reset_gpu_cache()
+            self._job.facts.update(reset_by=call, reset_confirmed=confirmed)
         elif self._args["evict"] == "command":
             self._job.prepare("evict", self._args["evict_command"], EVICT_SECONDS)
         else:

@@ -73,7 +73,8 @@ class Server:
         """Only this one field is kept: SGLang's answer holds its API key too."""
         for product, path, field in (
             ("vLLM", "/version", "version"),
-            ("SGLang", "/get_server_info", "version"),
+            ("SGLang", "/server_info", "version"),
+            ("SGLang", "/get_server_info", "version"),  # older servers have only this
             ("llama-server", "/props", "build_info"),
         ):
             version = self._document(self._root + path).get(field)
@@ -85,15 +86,16 @@ class Server:
         status, body = self._call("GET", self._metrics_url)
         return (body.replace(self._key.encode(), b"***") if self._key else body) if status == 200 else b""
 
-    def reset_gpu_cache(self) -> str:
-        """Returns the call that did it. A storage tier is left as it is."""
+    def reset_gpu_cache(self) -> tuple[str, bool]:
+        """Returns the call that did it, and whether its reply says that it worked. A storage tier is left as it is."""
         for path in ("/reset_prefix_cache", "/flush_cache"):
-            if self._reset(path):
-                return path
+            if (answer := self._reset(path)) is not None:
+                return path, answer.get("success") is True
         slots = _parsed(self._call("GET", self._root + "/slots")[1])
         count = len(slots) if isinstance(slots, list) else 0
-        if count and all(self._reset(f"/slots/{slot}?action=erase") for slot in range(count)):
-            return "/slots/*?action=erase"
+        answers = [self._reset(f"/slots/{slot}?action=erase") for slot in range(count)]
+        if answers and None not in answers:
+            return "/slots/*?action=erase", all(answer and "n_erased" in answer for answer in answers)
         raise Refusal(
             "llm_no_reset_call",
             "the server has no call that resets its cache: vLLM needs VLLM_SERVER_DEV_MODE=1 and llama-server "
@@ -103,14 +105,15 @@ class Server:
     def censored(self, text: str) -> str:
         return (text.replace(self._key, "***") if self._key else text)[:300]
 
-    def _reset(self, path: str) -> bool:
+    def _reset(self, path: str) -> dict[str, Any] | None:
+        """The reply's fields; None if there is no such call."""
         deadline = time.monotonic() + RESET_SECONDS
         while True:
             status, body = self._call("POST", self._root + path)
             answer = _parsed(body)
             # While blocks are still held, vLLM says so inside a 200, and SGLang with a 400.
             if status == 200 and not (isinstance(answer, dict) and answer.get("success") is False):
-                return True
+                return answer if isinstance(answer, dict) else {}
             if status in (401, 403):
                 raise Refusal(
                     "llm_reset_forbidden",
@@ -119,7 +122,7 @@ class Server:
                     status=status,
                 )
             if status not in (200, 400):
-                return False
+                return None
             if time.monotonic() > deadline:
                 raise Refusal(
                     "llm_reset_timeout",

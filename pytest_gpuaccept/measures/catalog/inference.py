@@ -11,6 +11,7 @@ from ..base import Context, Footprint, JobSpec, Measure
 from ..inference.method import InferenceMethod
 from ..inference.metrics import METRICS
 from ..method import Limits
+from ..replay import UNIT_REVISION
 lazy from ..inference.findings import excusing_failures, findings_of, total_of
 lazy from ..inference.log import RequestLog
 lazy from ..inference.workload import packed, repeated_share, workload_of
@@ -26,7 +27,8 @@ class Inference(Measure[InferenceMethod]):
     """The host itself sends streaming requests to the server, after a warm-up and with the cache in the stated state.
     The kernel stamps each reply's bytes as they arrive. The first token is the first text, reasoning or tool call,
     not an empty opening chunk. A failed request counts as infinitely slow and adds no tokens. Percentiles are taken
-    over all repeats together. The client's own delays widen the intervals."""
+    over all repeats together. The client's own delays widen the intervals. A restore passes only if the
+    server's counters or replies show that the prompts had left GPU memory."""
 
     name = "inference"
     method = InferenceMethod
@@ -35,6 +37,7 @@ class Inference(Measure[InferenceMethod]):
     location_keys = frozenset(
         {"endpoint", "model", "api_key_env", "ca_file", "metrics_url", "evict", "evict_command", "evict_tokens"}
     )
+    revisions = (UNIT_REVISION,)
 
     def complete(self, method: InferenceMethod, limits: Limits) -> InferenceMethod:
         return method.completed(limits)

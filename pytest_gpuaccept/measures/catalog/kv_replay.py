@@ -11,6 +11,7 @@ from ...verdict.reading import Findings, Label, Reading, Unknown
 from ..base import Context, Footprint, JobSpec, Measure
 from ..method import VOLUME_KEYS, Limits
 from ..rates import covering
+from ..replay import UNIT_REVISION, unit_doubt, unusual_slice
 from ..storage.kv_load import KvLoad, KvMethod, complete_keys
 from ..storage.transfer import DATA, data_label, why_held_back
 from ..storage.trust import Claim, server_note, why_cached
@@ -40,6 +41,7 @@ class KvReplay(Measure[KvMethod]):
     )  # fmt: skip
     tried_on = "Mooncake's and Azure's public traces, on ext4 and throttled XFS; not yet on a network filesystem"
     location_keys = VOLUME_KEYS
+    revisions = (UNIT_REVISION,)
 
     def complete(self, method: KvMethod, limits: Limits) -> KvMethod:
         return complete_keys(method)
@@ -125,8 +127,9 @@ def _biased(readings: dict[str, Reading], evidence: Mapping[str, Round]) -> Find
         facts, args, record = each.facts, each.record["args"], each.facts["replay"]
         read, size, claim = args["plan"]["read"], args["slots"] * args["slot_size"], Claim.DIRECT_READS
         cached = why_cached(each, claim, read, size, record["device_read_bytes"], record.get("traffic"))
-        held_back = why_held_back(record, facts["cpus"])
+        held_back = why_held_back(record, facts["cpus"]) or unit_doubt(args["replayed"], args["concurrency"])
         note = joined(_replayed(args), seen, server_note(each.mount, claim), root_disk_note(each.mount))
+        note = joined(note, unusual_slice(args["replayed"], args["concurrency"]))
         for name, reading in readings.items():
             too_high, too_low = (cached, held_back) if name == "read_bandwidth" else (held_back, cached)
             reading = reading.may_be_lower(too_high) if too_high else reading

@@ -9,6 +9,7 @@ from ...language.units import TIME, show
 from ...reasons import Reason, joined
 from ...traces.rows import TEMPLATE_TOKENS
 from ...verdict.reading import Reading
+from ..replay import unit_doubt
 from .log import DOUBTFUL, RequestLog
 from .method import InferenceMethod
 
@@ -43,6 +44,8 @@ def doubts_about(method: InferenceMethod, log: RequestLog) -> list[Doubt]:
 
 
 def _client(log: RequestLog) -> Iterator[Doubt]:
+    if assumed := unit_doubt(log.args["workload"], log.args["concurrency"]):
+        yield Doubt(assumed, hurts=(TIMES, RATES, ERRORS))
     if log.unused_share > MOST_UNUSED:
         used = 1 - log.unused_share
         why = Reason(
@@ -127,7 +130,9 @@ def _cache_state(method: InferenceMethod, log: RequestLog) -> Iterator[Doubt]:
 def _eviction(method: InferenceMethod, log: RequestLog) -> Iterator[Doubt]:
     counters, explained = log.counters, _explained_hits(log)
     flushed = log.evidence.facts.get("reset_by") == "/flush_cache"
-    hits_may_be_on_gpu = counters.gpu_hit_ratio is None and (log.rough_hit_ratio or 0) > explained
+    # A server that tells nothing of its hits may have had them all in GPU memory.
+    hits_may_be_on_gpu = counters.gpu_hit_ratio is None and (log.hit_ratio is None or log.hit_ratio > explained)
+    confirmed = method.evict == "reset" and log.evidence.facts.get("reset_confirmed", True)
     if (hits := counters.gpu_hit_ratio or 0) > explained:
         why = Reason(
             "eviction_failed", t"{hits:.0%} of the prompt tokens were still in GPU memory; the eviction did not work"
@@ -139,10 +144,16 @@ def _eviction(method: InferenceMethod, log: RequestLog) -> Iterator[Doubt]:
             t"no counter says whether SGLang's hits were in GPU memory; upgrade it, with --enable-metrics",
         )
         yield Doubt(why, ALL)
-    elif hits_may_be_on_gpu and method.evict != "reset":
+    elif hits_may_be_on_gpu and method.evict == "reset" and not confirmed:
+        why = Reason(
+            "reset_unconfirmed",
+            t"neither the server's reply nor a counter confirms that its cache was reset; state `metrics_url`",
+        )
+        yield Doubt(why, ALL)
+    elif hits_may_be_on_gpu and not confirmed:
         why = Reason(
             "no_tier_counter",
-            t"the server's counters do not say whether its hits were in GPU memory; use `evict: reset`",
+            t"nothing shows that the prompts had left GPU memory; use `evict: reset`, or state `metrics_url`",
         )
         yield Doubt(why, ALL)
     elif flushed and (log.hit_ratio or 0) <= explained:

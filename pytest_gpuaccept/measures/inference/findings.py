@@ -9,9 +9,10 @@ import numpy as np
 from ...errors import Unmeasurable
 from ...language.text import counted
 from ...language.units import TIME, show
-from ...reasons import Reason
+from ...reasons import Reason, joined
 from ...verdict.intervals import mean_of, over_repeats, share_of
 from ...verdict.reading import Finding, Findings, Reading, Unknown
+from ..replay import unusual_slice
 from ..utilization import Utilization
 from ..wording import with_commas
 from .doubts import ERRORS, HITS, RATES, TIMES, Doubt, doubts_about, opened, why_doubtful
@@ -174,4 +175,4 @@ def _note(method: InferenceMethod, logs: Sequence[RequestLog]) -> Reason | None:
         parts.append(Reason("eviction_unconfirmed", t"no counter confirms the eviction"))
     elif method.cache != "cold" and not hits:
         parts.append(Reason("cache_unconfirmed", t"no counter confirms the cache's state"))
-    return with_commas(parts)
+    return joined(with_commas(parts), unusual_slice(workload, method.concurrency))

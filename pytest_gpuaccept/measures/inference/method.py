@@ -14,6 +14,7 @@ from ...language.fields import AnyCase, Count, Duration, HostPath, Number, Pause
 from ...language.limits import Range
 from ...language.text import quoted
 from ..method import Limits, Method, Repeats
+from ..replay import TimeUnit, check_trace_keys
 from ..roles import LocalFile, PlainText, Role, ShellCommand
 
 MOST_REQUESTS = 1_000_000
@@ -71,6 +72,10 @@ class InferenceMethod(Method):
     trace: LocalFile | None = None
     """A request trace on the controller. Its lengths and prefix hashes are replayed with generated text, and its real
     prompts as they are. No prompt enters the evidence."""
+    time_unit: TimeUnit | None = None
+    """What the times of the `trace` count. Needed where neither their name nor their values tell."""
+    skip_requests: Count | None = None
+    """How many of the first requests of the `trace` are left out, to replay a later slice of it."""
     block_tokens: Tokens = 512
     """The tokens that each prefix hash of the `trace` stands for."""
     prompt_tokens: Tokens | None = None
@@ -125,6 +130,7 @@ class InferenceMethod(Method):
         return {"cold": 0.0, "mixed": self.warm_share or 0.0}.get(self.cache, 1.0)
 
     def completed(self, limits: Limits) -> Self:
+        check_trace_keys(self)
         method = self._with_load(limits)._with_cache()
         if "goodput" in limits and not method.ttft_limit:
             raise BadKey("ttft_limit", "goodput is the throughput within a limit on TTFT; state `ttft_limit`")

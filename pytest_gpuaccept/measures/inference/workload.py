@@ -7,9 +7,9 @@ from pathlib import Path
 
 import numpy as np
 
-from ...errors import BadKey, Mistakes
-from ...language.text import counted, typed_path
-from ...traces import Trace, load_trace
+from ...errors import BadKey
+from ...traces import Trace
+from ..replay import slice_of, whole_trace
 from .method import MOST_REQUESTS, InferenceMethod
 
 LARGEST_PACK = 200 << 20  # both arms travel in one message
@@ -20,20 +20,12 @@ def workload_of(method: InferenceMethod, folder: Path) -> Trace:
     if not method.trace:
         prompt, output = (np.full(method.requests or 0, size) for size in (method.prompt_tokens, method.output_tokens))
         return Trace(None, prompt, output, np.zeros(0, np.int64), np.zeros(len(prompt) + 1, np.int64))
-    try:
-        trace = load_trace(folder / typed_path(method.trace), method.block_tokens)
-    except Mistakes as mistakes:
-        raise BadKey("trace", str(mistakes.mistakes[0])) from None
-    wanted = method.requests or len(trace)
-    if wanted > len(trace):
-        raise BadKey("requests", f"the trace has only {counted(len(trace), 'request')}; ask for no more than that")
+    trace = slice_of(method, whole_trace(method, folder))
+    wanted = len(trace)
     if wanted > MOST_REQUESTS:
         raise BadKey("trace", f"that is more than the limit of {MOST_REQUESTS:,} requests; state fewer in `requests`")
     if wanted < (method.concurrency or 0):
         raise BadKey("concurrency", f"{wanted:,} requests cannot keep that many in flight; use a longer trace")
-    if not method.concurrency and trace.arrivals is None:
-        raise BadKey("trace", "this trace has no times to be replayed at; state `concurrency`")
-    trace = trace.first(wanted)
     if method.prompt_tokens and any(
         text and length > method.prompt_tokens
         for text, length in zip(trace.prompts or (), trace.prompt_tokens, strict=False)

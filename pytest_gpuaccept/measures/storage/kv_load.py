@@ -7,14 +7,15 @@ from typing import Annotated, Literal
 
 from pydantic import ConfigDict, Field
 
-from ...errors import BadKey, Mistakes
+from ...errors import BadKey
 from ...language.fields import AnyCase, Count, Number, Share, Size
 from ...language.units import SIZE, show
 from ..method import Repeats, VolumeMethod
+from ..replay import TimeUnit, check_trace_keys, slice_of, whole_trace
 from ..roles import LocalFile
 from .kv_plan import PAGE, KvPlan, plan_replay, whole_pages
 from .kv_size import bytes_per_token
-lazy from ...traces import Trace, generate_trace, load_trace
+lazy from ...traces import Trace, generate_trace
 
 MIB = 1 << 20
 MOST_IN_FLIGHT = 512 * MIB
@@ -34,8 +35,12 @@ class KvMethod(VolumeMethod):
     """How many times the whole trace is replayed. Fixed beforehand, and every attempt counts."""
     trace: LocalFile | None = None
     """A file of requests on the controller: Mooncake JSONL, Azure's CSV or a plain CSV. By default, generated."""
+    time_unit: TimeUnit | None = None
+    """What the times of the `trace` count. Needed where neither their name nor their values tell."""
+    skip_requests: Count | None = None
+    """How many of the first requests of the `trace` are left out, to replay a later slice of it."""
     requests: Annotated[Count, Field(le=MOST_BLOCKS)] | None = None
-    """How many of the trace's first requests are replayed. By default all, or 500 generated ones."""
+    """How many of the trace's requests are replayed. By default all, or 500 generated ones."""
     max_prompt_tokens: Tokens | None = None
     """Longer prompts are cut to this length, and counted as clipped."""
     block_tokens: Tokens = 512
@@ -71,6 +76,7 @@ class KvMethod(VolumeMethod):
 
 
 def complete_keys(method: KvMethod) -> KvMethod:
+    check_trace_keys(method)
     if bool(method.bytes_per_token) == bool(method.config_file):
         raise BadKey("bytes_per_token", "state one of `bytes_per_token` and `model_config`, for the size of a block")
     if method.kv_dtype and not method.config_file:
@@ -104,14 +110,7 @@ class KvLoad:
     def of(cls, method: KvMethod, folder: Path) -> KvLoad:
         """Raises `BadKey`."""
         size = method.bytes_per_token or bytes_per_token(folder / (method.config_file or ""), method.kv_dtype)
-        return _load(method, _recorded(folder / method.trace, method.block_tokens) if method.trace else None, size)
-
-
-def _recorded(path: Path, block_tokens: int) -> Trace:
-    try:
-        return load_trace(path, block_tokens)
-    except Mistakes as mistakes:
-        raise BadKey("trace", "; ".join(map(str, mistakes.mistakes[:3]))) from None
+        return _load(method, whole_trace(method, folder) if method.trace else None, size)
 
 
 @functools.lru_cache(maxsize=8)
@@ -120,8 +119,6 @@ def _load(method: KvMethod, recorded: Trace | None, per_token: int) -> KvLoad:
     slot_size = whole_pages(per_token * method.block_tokens)
     if method.capacity and method.capacity < slot_size:
         raise BadKey("capacity", f"`capacity` must hold at least one block, of {show(slot_size, SIZE)}")
-    if not method.concurrency and trace.arrivals is None:
-        raise BadKey("trace", "this trace has no times to replay it at; state `concurrency`")
     plan = plan_replay(trace, per_token, method.capacity and method.capacity // slot_size, method.cache == "primed")
     if not plan.read:
         remedy = "raise `capacity`" if method.cache == "primed" else "`cache: primed` restores every prompt"
@@ -148,9 +145,9 @@ def _requests(method: KvMethod, trace: Trace | None) -> Trace:
             prefixes=method.prefixes or 1,
             block_tokens=method.block_tokens,
         )
-    elif method.requests and method.requests > len(trace):
-        raise BadKey("requests", f"the trace has only {len(trace):,} requests")
-    trace = trace.first(method.requests or len(trace)).clip(method.max_prompt_tokens)
+    else:
+        trace = slice_of(method, trace)
+    trace = trace.clip(method.max_prompt_tokens)
     _check_size(int((-(-trace.prompt_tokens // method.block_tokens)).sum()))
     return trace
 
