@@ -96,6 +96,7 @@ def route_to(address: str) -> dict[str, Any]:
 def route_to_peer(job: Job) -> str:
     """Record the way to the job's peer, and return its address as a number."""
     route = job.facts["route"] = route_to(job.args["address"])
+    job.facts["interfaces"] = _linked_ports()
     server = job.args["server"]
     if server and route["local"] and server["boot_id"] != identity()["boot_id"]:
         raise Refusal(
@@ -105,6 +106,10 @@ def route_to_peer(job: Job) -> str:
             peer=job.args["peer"],
         )
     return str(route["address"])
+
+
+def _linked_ports() -> list[dict[str, Any]]:
+    return [each for each in interfaces() if each["driver"] and each["carrier"] == "1"]
 
 
 def family_of(address: str) -> socket.AddressFamily:
@@ -183,7 +188,9 @@ def _listening() -> set[int]:
 
 def offer(job: Job, **facts: Any) -> None:
     """Tell the controller how to reach this server, and wait until its client has ended."""
-    job.facts["offer"] = {"boot_id": identity()["boot_id"], **facts}
+    with contextlib.suppress(Refusal):
+        facts["interface"] = route_to(job.args["address"])["interface"]
+    job.facts["offer"] = {"boot_id": identity()["boot_id"], "interfaces": _linked_ports(), **facts}
     job.ask(job.facts["offer"])
 
 

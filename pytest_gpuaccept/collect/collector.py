@@ -111,6 +111,9 @@ class HostCollector:
         peer = self._fleet.inventory.peers.get(name)
         return (peer.address, peer.port) if peer else (self._fleet[name].address, None)
 
+    def states_address(self, name: str) -> bool:
+        return name in self._fleet.inventory.peers or bool(self._fleet[name].host.entry.address)
+
     def clock_offset(self, host: str) -> float:
         return self._fleet[host].clock_offset()
 

@@ -149,6 +149,9 @@ class Collector(Protocol):
     def address(self, name: str) -> tuple[str, int | None]:
         """The data-network address of a host, or the address and port of a peer."""
 
+    def states_address(self, name: str) -> bool:
+        """Whether the hosts file gives that address, rather than leaving it to be the one that SSH uses."""
+
     def clock_offset(self, host: str) -> float:
         """The host's clock less the controller's."""
 

@@ -18,8 +18,21 @@ from pytest_gpuaccept.measures.catalog.network_egress import MEASURE, EgressMeth
 PIECE = bytes(50_000)
 
 
+class Link:
+    def __init__(self):
+        self.lock, self.free = threading.Lock(), 0.0
+
+    def carry(self, size):
+        with self.lock:
+            due = self.free = max(self.free, time.monotonic() - 0.1) + size / 4e6
+        time.sleep(max(due - time.monotonic(), 0))
+
+
+LINK = Link()
+
+
 class Handler(http.server.BaseHTTPRequestHandler):
-    """/paced gives each connection 2 MB/s, and /fast all that it can."""
+    """/paced gives each connection 2 MB/s, /link all connections 4 MB/s together, and /fast all that it can."""
 
     protocol_version = "HTTP/1.1"
 
@@ -34,6 +47,8 @@ class Handler(http.server.BaseHTTPRequestHandler):
         for done in range(0, size, len(PIECE)):
             if self.path == "/paced":
                 time.sleep(max(began + done / 2e6 - time.monotonic(), 0))
+            if self.path == "/link":
+                LINK.carry(len(PIECE))
             moved = piece(min(len(PIECE), size - done))
             self.server.moved.append(moved)
             if not moved:
@@ -59,10 +74,10 @@ class Handler(http.server.BaseHTTPRequestHandler):
 
 
 @contextlib.contextmanager
-def serving(tls=None):
-    with http.server.ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
+def serving(tls=None, address="127.0.0.1"):
+    with http.server.ThreadingHTTPServer((address, 0), Handler) as server:
         server.socket = tls.wrap_socket(server.socket, server_side=True) if tls else server.socket
-        server.moved, server.url = [], f"http{'s' if tls else ''}://127.0.0.1:{server.server_port}"
+        server.moved, server.url = [], f"http{'s' if tls else ''}://{address}:{server.server_port}"
         threading.Thread(target=server.serve_forever, args=(0.02,), daemon=True).start()
         try:
             yield server
@@ -89,7 +104,23 @@ def traffic(outcome):
 def test_a_total_of_downloads(lease, server):
     lease.hosts("gpu-01", "gpu-02")
     case = lease.measure(egress(server.url + "/paced", {"duration": "2 s"}, scope="total")).case()
-    assert (case["verdict"], case["value"]) == ("fail", pytest.approx(8e6, rel=0.2))
+    assert (case["verdict"], case["value"]) == ("inconclusive", pytest.approx(8e6, rel=0.2))
+    assert "`control_url`" in case["reason"]
+
+
+@pytest.mark.parametrize(
+    ("first", "second", "verdict", "said"),
+    [
+        ("/link", "/link", "fail", "measured for 2"),
+        ("/link", "/paced", "inconclusive", "127.0.0.1 was the limit"),
+        ("/paced", "/404", "inconclusive", "`control_url` failed: 127.0.0.2: HTTP 404"),
+    ],
+)
+def test_a_miss_counts_only_if_a_second_server_shows_the_link_to_be_full(lease, server, first, second, verdict, said):
+    with serving(address="127.0.0.2") as other:
+        method = {"duration": "2 s", "control_url": other.url + second}
+        case = lease.measure(egress(server.url + first, method, "at least 200 Mbit/s")).case()
+    assert (case["verdict"], said in case["reason"]) == (verdict, True), case["reason"]
 
 
 def test_the_cap_holds_over_all_hosts_clauses_repeats_and_arms(lease, server):

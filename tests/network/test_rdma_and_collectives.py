@@ -5,6 +5,7 @@ import pytest
 from fake_network import WRITE_BW, WRITE_LAT, nccl_table, perftest
 from support import clause, printing
 
+from pytest_gpuaccept.agent.basics import Refusal
 from pytest_gpuaccept.errors import Mistakes
 from pytest_gpuaccept.evidence.round import Round
 from pytest_gpuaccept.measures.catalog.network_rdma import MEASURE, RdmaMethod
@@ -34,6 +35,46 @@ def test_a_port_that_we_chose_cannot_fail_a_gpu(lease):
     )
     highs = [MEASURE.read_test(RdmaMethod(gpu=0, device=each), evidence)["bandwidth"].high for each in ("a", None)]
     assert list(map(math.isfinite, highs)) == [True, False]
+
+
+@pytest.mark.parametrize(
+    ("tool", "output", "limit"),
+    [
+        ("ib_write_bw", WRITE_BW.format(390), {"bandwidth": "395 Gbit/s"}),
+        ("ib_write_lat", WRITE_LAT, {"latency": "1 us"}),
+    ],
+    ids=["bandwidth", "latency"],
+)
+def test_rdma_runs_only_the_test_that_has_a_limit(lease, tool, output, limit):
+    lease.hosts(*PAIR)
+    for host in PAIR:
+        for name in ("ib_write_bw", "ib_write_lat"):
+            lease.tool(name, perftest(output) if name == tool else printing("broken", 1), host)
+    method = {"device": "mlx5_0", "peer": "gpu-02"}
+    assert lease.measure(clause("1", "network.rdma", method, limit, hosts="gpu-01")).case()["verdict"] == "fail"
+
+
+def recorded(facts, status=0, stderr=""):
+    steps = [{"name": f"bandwidth-{batch}", "exit": status} for batch in range(5)]
+    facts = {"device": "mlx5_0", "rdma": [], "near": True, **facts}
+    record = {"facts": facts, "steps": steps, "args": {"peer": "gpu-02", "server": {"near": True}}}
+    files = {"job.json": json.dumps(record), "bandwidth-0.stderr": stderr}
+    files |= {f"{step['name']}.stdout": WRITE_BW.format(390) for step in steps}
+    return MEASURE.read_test(RdmaMethod(), Round.of({name: text.encode() for name, text in files.items()}))
+
+
+def test_a_timeout_voids_only_its_own_metric():
+    timeout = Refusal("program_timeout", "it was still running").as_record()
+    findings = recorded({"failures": {"latency": timeout}})
+    assert findings["latency"].why.code == "program_timeout"
+    assert findings["bandwidth"].value == pytest.approx(390 * GBIT)
+    assert findings["bandwidth"].note.has("covers")
+
+
+@pytest.mark.parametrize("memlock", [64 << 10, None])
+def test_a_low_limit_on_locked_memory_is_named(memlock):
+    why = recorded({"memlock": memlock}, 1, "Couldn't allocate MR\nfailed to create mr\n")["bandwidth"].why
+    assert ("ulimit -l" in str(why)) == bool(memlock)
 
 
 def test_rdma_adds_up(lease):

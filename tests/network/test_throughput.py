@@ -143,7 +143,7 @@ def test_mistakes(lease, method, chosen, said):
         lease.hosts("gpu-01", "gpu-02").measure(throughput(method=method, hosts=chosen))
 
 
-def read(report, busy=None, **keys):
+def read(report, busy=None, args=None, other_speed="100000", **keys):
     """One recorded test of 10 s, over a physical 100GbE port."""
     port = {
         "name": "ens1",
@@ -156,10 +156,11 @@ def read(report, busy=None, **keys):
         "model": "",
     }
     route = {"local": False, "interface": port | {"driver": "mlx5_core"}}
+    other = route["interface"] | {"name": "ens2", "speed": other_speed}
     record = {
         "status": "done",
-        "args": {"server": None, "peer": "provider"},
-        "facts": {"route": route, "cpus": 64, "together": 0},
+        "args": {"server": None, "peer": "provider", **(args or {})},
+        "facts": {"route": route, "interfaces": [route["interface"], other], "cpus": 64, "together": 0},
         "steps": [{"name": "iperf3-0", "exit": 0, "started": 0, "seconds": 10}],
         "others": {"before": {"network": busy}, "during": {"network": busy}, "loads": ["network"]} if busy else {},
     }
@@ -172,7 +173,8 @@ def test_a_burst_is_told_from_the_guarantee_and_shown_beside_the_port_rate():
     findings = read(iperf3_report([1_000_000_000] * 4 + [250_000_000] * 6))
     names = ("peak_bandwidth", "sustained_bandwidth", "burst_duration", "retransmits")
     assert [findings[name].value for name in names] == pytest.approx([1e9, 2.5e8, 4, 3])
-    assert str(findings["peak_bandwidth"].note) == "8.0% of the 100GbE port; with provider"
+    said = "measured for 10.0 s, over 5.50 GB; 8.0% of the 100GbE port; with provider; through ens1"
+    assert str(findings["peak_bandwidth"].note) == said
     assert not findings["sustained_bandwidth"].doubt
 
 
@@ -191,6 +193,15 @@ def test_our_own_limits_cannot_fail_a_link(report, busy, why):
     assert reading.high == float("inf")
     assert reading.low > 0.9 * reading.value
     assert why in str(reading.doubt or "")
+
+
+@pytest.mark.parametrize(
+    ("stated", "other_speed", "doubted"), [(False, "400000", True), (True, "400000", False), (False, "100000", False)]
+)
+def test_the_port_that_ssh_uses_cannot_fail_a_host_with_a_faster_one(stated, other_speed, doubted):
+    reading = read(iperf3_report([10**9] * 10), args={"address_stated": stated}, other_speed=other_speed)["bandwidth"]
+    assert (reading.high == float("inf"), "faster port ens2" in str(reading.doubt)) == (doubted, doubted)
+    assert reading.low > 0.9 * reading.value
 
 
 def test_a_log_too_coarse_to_show_a_stall_proves_nothing():

@@ -11,6 +11,7 @@ from ...measures.method import TimedMethod
 from ...verdict.intervals import TAIL
 from ..promises import Flaw, Promise, Promises, grouped, rule
 from ..traces import trace_flaws
+lazy from ...measures.catalog.network_egress import EgressMethod
 lazy from ...measures.catalog.network_latency import LatencyMethod
 lazy from ...measures.catalog.soak import SoakMethod
 lazy from ...measures.catalog.storage_io import IoMethod
@@ -165,6 +166,16 @@ def misleading_trace(promises: Promises) -> Iterator[Flaw]:
     for promise, *_ in grouped(promises.all, lambda each: each.terms).values():
         for key, problem, fix in trace_flaws(promise.terms.method, folder):
             yield Flaw(promise, problem, fix, promise.at(key))
+
+
+@rule("warning")
+def egress_without_control(promises: Promises) -> Iterator[Flaw]:
+    """Public bandwidth is measured against one server, which may itself be the limit. So the clause cannot fail."""
+    for promise in promises.of(r"network\.egress", guaranteed=True):
+        if not promise.method(EgressMethod).control_url:
+            problem = "a miss may be the far server's, so it would prove nothing"
+            fix = "name a second, independent server in `control_url`"
+            yield Flaw(promise, problem, fix, (*promise.clause.where, "method"))
 
 
 def _samples(promise: Promise) -> tuple[int, str, str] | None:

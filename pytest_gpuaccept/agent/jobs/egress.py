@@ -9,6 +9,7 @@ import ssl
 import threading
 import time
 import urllib.parse
+from typing import Any
 
 from .. import network
 from ..basics import Failure, Refusal, write_json
@@ -16,6 +17,7 @@ from ..job import Job
 from ..meter import Meter, Over
 
 CONNECT_SECONDS = 10
+NOTICEABLE, CPU_BOUND = 0.02, 0.8  # shares of the time
 FIRST_UPLOAD, LARGEST_UPLOAD = 1 << 16, 1 << 26
 
 
@@ -28,32 +30,96 @@ def run(job: Job) -> None:
         )
     url = urllib.parse.urlsplit(args["url"])
     route = job.facts["route"] = network.route_to(url.hostname or "")
-    tls = ssl.create_default_context() if url.scheme == "https" else None
+    control = args["control_seconds"]
+    a_second = args["allowance"] / (args["duration"] + 2 * control)
     together = job.together()
-    meter = Meter(args["allowance"], args["streams"], args["duration"], args["direction"] == "send")
-    job.facts.update(start=time.time() - together, small_buffers=bool(meter.buffer))
-    streams = [Stream(url, route["address"], tls, meter, args["direction"] == "send") for _ in range(args["streams"])]
-    log, cpu = [], time.process_time()
+    load = Load(args, url, route["address"], a_second * args["duration"], args["duration"])
+    job.facts.update(start=time.time() - together, small_buffers=bool(load.meter.buffer))
+    cpu = time.process_time()
+    try:
+        _run([load], args["duration"], args["step"])
+    finally:
+        job.facts.update(traffic=load.meter.totals()[1], held=load.held, cpu=time.process_time() - cpu)
+    write_json(os.path.join(job.folder, "received.json"), load.log)
+    streams = load.streams
+    job.facts.update(idle=sum(each.idle for each in streams) / len(streams), requests=sum(s.accepted for s in streams))
+    load.check()
+    if control:
+        try:
+            job.facts["control"] = {"alone": load.rate_over(control), **_with_control(job, a_second * control)}
+        except Refusal as failure:  # the test itself still stands
+            job.facts["control"] = failure.as_record()
+
+
+def _with_control(job: Job, allowance: float) -> dict[str, Any]:
+    """Load both servers at once."""
+    args, seconds = job.args, job.args["control_seconds"]
+    first, second = (urllib.parse.urlsplit(args[key]) for key in ("url", "control_url"))
+    address, other = job.facts["route"]["address"], network.route_to(second.hostname or "")["address"]
+    if other == address:
+        raise Refusal("egress_same_server", "it is on the same server as `url`")
+    loads = [Load(args, first, address, allowance, seconds), Load(args, second, other, allowance, seconds)]
+    cpu = time.process_time()
+    try:
+        _run(loads, seconds, min(args["step"], seconds / 10))
+    finally:
+        job.facts["traffic"] += sum(load.meter.totals()[1] for load in loads)
+    for load in sorted(loads, key=lambda load: not any(stream.failure for stream in load.streams)):
+        load.check()  # a failure first, as it cuts the other load short
+    held = any(load.meter.buffer or load.held > NOTICEABLE * seconds for load in loads)
+    return {
+        "rates": [load.rate_over(seconds * 2 / 3) for load in loads],  # after TCP's slow start
+        "held_back": held or time.process_time() - cpu > CPU_BOUND * seconds,
+    }
+
+
+def _run(loads: list[Load], seconds: float, step: float) -> None:
+    streams, end = [stream for load in loads for stream in load.streams], loads[0].meter.began + seconds
     try:
         for stream in streams:
             stream.start()
-        while (left := meter.began + args["duration"] - time.monotonic()) > 0 and not meter.over.is_set():
-            meter.over.wait(min(args["step"], left))
-            log.append((meter.totals()[0], time.monotonic() - meter.began))
+        while (left := end - time.monotonic()) > 0 and not any(load.meter.over.is_set() for load in loads):
+            loads[0].meter.over.wait(min(step, left))
+            for load in loads:
+                load.log.append((load.meter.totals()[0], time.monotonic() - load.meter.began))
     finally:
-        meter.end()
+        for load in loads:
+            load.meter.end()
         deadline = time.monotonic() + 2
         for stream in filter(threading.Thread.is_alive, streams):
             stream.join(max(deadline - time.monotonic(), 0))
-        job.facts.update(traffic=meter.totals()[1], held=meter.held / len(streams), cpu=time.process_time() - cpu)
-    write_json(os.path.join(job.folder, "received.json"), log)
-    job.facts.update(idle=sum(each.idle for each in streams) / len(streams), requests=sum(s.accepted for s in streams))
-    if failure := next((stream.failure for stream in streams if stream.failure), None):
-        raise Refusal("egress_failed", "{site}: {failure}", site=url.hostname, failure=failure)
-    if not all(stream.accepted for stream in streams):
-        raise Refusal(
-            "egress_streams_unanswered", "{site} did not answer every stream within `duration`", site=url.hostname
-        )
+
+
+class Load:
+    """The streams to one server."""
+
+    def __init__(
+        self, args: dict[str, Any], url: urllib.parse.SplitResult, address: str, allowance: float, seconds: float
+    ) -> None:
+        self._site, sending = url.hostname, args["direction"] == "send"
+        tls = ssl.create_default_context() if url.scheme == "https" else None
+        self.meter = Meter(allowance, args["streams"], seconds, sending)
+        self.streams = [Stream(url, address, tls, self.meter, sending) for _ in range(args["streams"])]
+        self.log: list[tuple[int, float]] = []  # the bytes so far, and the time
+
+    @property
+    def held(self) -> float:
+        return self.meter.held / len(self.streams)
+
+    def rate_over(self, seconds: float) -> float:
+        """The bytes a second in about this much time before the end."""
+        log = [(0, 0.0), *self.log]
+        total, end = log[-1]
+        before, start = min(log[:-1] or log, key=lambda row: abs(end - seconds - row[1]))
+        return (total - before) / max(end - start, 1e-9)
+
+    def check(self) -> None:
+        if failure := next((stream.failure for stream in self.streams if stream.failure), None):
+            raise Refusal("egress_failed", "{site}: {failure}", site=self._site, failure=failure)
+        if not all(stream.accepted for stream in self.streams):
+            raise Refusal(
+                "egress_streams_unanswered", "{site} did not answer every stream within `duration`", site=self._site
+            )
 
 
 class Stream(threading.Thread):

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import os
+import resource
 
 from .. import network
 from ..basics import Refusal, read_text
@@ -14,13 +15,16 @@ OVERRUN_SECONDS = 60
 
 
 def run(job: Job) -> None:
+    most = resource.getrlimit(resource.RLIMIT_MEMLOCK)[1]
+    resource.setrlimit(resource.RLIMIT_MEMLOCK, (most, most))  # RDMA pins its buffers
+    job.facts["memlock"] = None if most == resource.RLIM_INFINITY else most
     network.in_role(job, _serve, _measure)
 
 
 def _commands(job: Job) -> dict[str, list[str]]:
     """Both ends need the same options."""
     args = job.args
-    job.site.require("ib_write_bw")
+    job.site.require("ib_write_lat" if args["tests"] == "latency" else "ib_write_bw")
     if ":" in args["address"]:
         raise Refusal(
             "perftest_needs_ipv4",
@@ -35,8 +39,9 @@ def _commands(job: Job) -> dict[str, list[str]]:
     bandwidth += [f"--qp={args['queue_pairs']}", f"--duration={args['batch_seconds']}"]
     if args["gpu"] is not None:
         bandwidth.append(f"--use_{'cuda' if job.site.find('nvidia-smi') else 'rocm'}={args['gpu']}")
-    commands = {"latency": ["ib_write_lat", *common, "--size=2", f"--iters={LATENCY_EXCHANGES}"]}
-    commands = {**(commands if job.site.find("ib_write_lat") else {}), "bandwidth": bandwidth}
+    commands = {} if args["tests"] == "latency" else {"bandwidth": bandwidth}
+    if args["tests"] != "bandwidth" and job.site.find("ib_write_lat"):
+        commands["latency"] = ["ib_write_lat", *common, "--size=2", f"--iters={LATENCY_EXCHANGES}"]
     return {f"{name}-{batch}": argv for name, argv in commands.items() for batch in range(args["batches"])}
 
 
@@ -77,8 +82,13 @@ def _serve(job: Job) -> None:
 def _measure(job: Job) -> None:
     commands, ports = _commands(job), job.args["server"]["ports"]
     address = network.route_to_peer(job)
+    failures = job.facts["failures"] = {}
     for name, argv in commands.items():
-        if name.startswith("bandwidth"):
+        metric = name.partition("-")[0]
+        if metric == "bandwidth":
             job.together()
-        if name in ports:
-            job.run(name, [*argv, f"--port={ports[name]}", address], job.args["batch_seconds"] + OVERRUN_SECONDS)
+        if name in ports and metric not in failures:
+            try:
+                job.run(name, [*argv, f"--port={ports[name]}", address], job.args["batch_seconds"] + OVERRUN_SECONDS)
+            except Refusal as failure:  # the other metric's runs still count
+                failures[metric] = failure.as_record()

@@ -17,6 +17,7 @@ from ..base import Collector, Context, Footprint, JobSpec, Measure, PlannedRound
 from ..busy import allowing_for_others
 from ..method import Method
 from ..network.batches import BATCHES, mean_of_printed
+from ..rates import covering
 from ..roles import Role
 
 PRINTED_RATE = 0.01e9
@@ -125,7 +126,9 @@ def _read(method: CollectiveMethod, evidence: Round, hosts: int) -> Findings:
     figures = [_bus_bandwidth(method, evidence.output(f"run-{batch}"), ranks, hosts) for batch in range(BATCHES)]
     layout, size = _layout(ranks, hosts), show(method.message_size, SIZE, trim=True)
     note = Reason("collective_size", t"{layout}, at {size}")
-    reading = mean_of_printed(figures, PRINTED_RATE).noting(note)
+    seconds = sum(evidence.steps[f"run-{batch}"]["seconds"] for batch in range(BATCHES))
+    covered = covering(seconds, BATCHES * method.iterations * method.message_size)
+    reading = mean_of_printed(figures, PRINTED_RATE).noting(note).noting(covered)
     if hosts > 1 and evidence.facts["rdma"] and "Using network Socket" in evidence.text("run-0.stderr"):
         why = Reason("nccl_over_tcp", t"NCCL fell back to TCP although the host has RDMA ports; check its set-up")
         reading = reading.may_be_higher(why)

@@ -10,11 +10,13 @@ from ...language.fields import AnyCase, Count
 from ...language.limits import Range
 from ...language.metrics import Metric
 from ...language.units import BANDWIDTH, COUNT, TIME, show
+from ...reasons import joined
 from ...verdict.reading import Findings, Reading
 from ..base import Context, Footprint
 from ..method import Limits, TimedMethod
-from ..network.between import BetweenHosts, PeerMethod
+from ..network.between import BetweenHosts, PeerMethod, each_reading
 from ..network.ports import of_interface
+from ..network.way import through
 from ..rates import BURST_DURATION, rate_metrics
 lazy from ...verdict.series import across_hosts
 lazy from ..network.iperf3_run import Iperf3Run, findings_of
@@ -44,7 +46,8 @@ class NetworkThroughput(BetweenHosts[ThroughputMethod]):
     """iperf3 moves data over TCP between the host and its peer, and the payload is counted at the receiver. Headers
     are not counted: at an MTU of 1,500, a full port carries about 94% of its rate. No host is in two tests at once.
     Paired hosts that trail the others are tested again with other hosts, and the second test counts only if it is
-    shown that the first partner was at fault."""
+    shown that the first partner was at fault. If the hosts file gives the peer no address and either end has a
+    faster port than the one used, a miss is inconclusive."""
 
     name = "network.throughput"
     kind = "iperf3"
@@ -97,7 +100,9 @@ class NetworkThroughput(BetweenHosts[ThroughputMethod]):
     def read_total(self, method: ThroughputMethod, evidence: Mapping[str, Round]) -> Findings:
         tests = [Iperf3Run.of(method, each) for each in evidence.values()]
         total = across_hosts([test.series for test in tests], [test.start for test in tests], method)
-        return self.with_biases(findings_of(method, total, tests), evidence.values())
+        ports = joined(*map(through, evidence.values()))
+        findings = each_reading(findings_of(method, total, tests), lambda _, reading: reading.noting(ports))
+        return self.with_biases(findings, evidence.values())
 
 
 MEASURE = NetworkThroughput()

@@ -20,7 +20,7 @@ from .log import RequestLog
 from .method import InferenceMethod
 from .metrics import RANKS, TIMINGS
 from .percentiles import percentiles
-from .rates import NO_USAGE, rates_of
+from .rates import NO_USAGE, covering_requests, rates_of
 
 FEWEST_GPU_SAMPLES = 3
 HARMLESS_FAILURES = 0.002
@@ -34,7 +34,8 @@ NO_CACHE_COUNTS = Reason(
 def findings_of(method: InferenceMethod, logs: Sequence[RequestLog]) -> Findings:
     """`logs` are one host's repeats."""
     doubts = _doubts(method, logs)
-    speeds = _times(logs, doubts) | _allowing_for(over_repeats([rates_of(method, [log]) for log in logs]), logs, doubts)
+    rates = over_repeats([rates_of(method, [log]) for log in logs])
+    speeds = _times(logs, doubts) | _allowing_for(rates, logs, doubts, sum(log.seconds for log in logs))
     note = _note(method, logs)
     return {
         **{name: each.noting(note) if isinstance(each, Reading) else each for name, each in speeds.items()},
@@ -48,9 +49,10 @@ def findings_of(method: InferenceMethod, logs: Sequence[RequestLog]) -> Findings
 def total_of(method: InferenceMethod, logs: Sequence[RequestLog]) -> Findings:
     """`logs` are one repeat of all hosts."""
     counts = {f"{count}_mean": _mean_count(logs, count) for count in ("prompt_tokens", "output_tokens")}
-    return (
-        _allowing_for(rates_of(method, logs), logs, _doubts(method, logs)) | counts | {"error_rate": _error_rate(logs)}
-    )
+    rates = _allowing_for(rates_of(method, logs), logs, _doubts(method, logs), min(log.seconds for log in logs))
+    note = unusual_slice(logs[0].args["workload"], method.concurrency)
+    rates = {name: each.noting(note) if isinstance(each, Reading) else each for name, each in rates.items()}
+    return rates | counts | {"error_rate": _error_rate(logs)}
 
 
 def excusing_failures(baseline: Findings) -> Findings:
@@ -91,11 +93,14 @@ def _times(logs: Sequence[RequestLog], doubts: list[Doubt]) -> Findings:
     return findings
 
 
-def _allowing_for(rates: Findings, logs: Sequence[RequestLog], doubts: list[Doubt]) -> Findings:
+def _allowing_for(rates: Findings, logs: Sequence[RequestLog], doubts: list[Doubt], seconds: float) -> Findings:
     """Streams that stood empty through the client's lateness could have carried their share too."""
     used = 1 - max(log.unused_share for log in logs)
+    covered = covering_requests(logs, seconds)
     return {
-        name: opened(replace(rate, high=rate.high / used), RATES, doubts) if isinstance(rate, Reading) else rate
+        name: opened(replace(rate, high=rate.high / used), RATES, doubts).noting(covered)
+        if isinstance(rate, Reading)
+        else rate
         for name, rate in rates.items()
     }
 

@@ -6,10 +6,11 @@ from dataclasses import replace
 import numpy as np
 
 from ...errors import Unmeasurable
+from ...language.units import TIME, show
 from ...reasons import Reason
-from ...verdict.intervals import mean_of
+from ...verdict.intervals import PIECES, mean_over_time
 from ...verdict.reading import Curve, Findings, Reading, Unknown
-from ...verdict.series import BATCHES, Floats, Series, added
+from ...verdict.series import Floats, Series, added
 from .log import RequestLog
 from .method import InferenceMethod
 
@@ -29,6 +30,16 @@ def rates_of(method: InferenceMethod, logs: Sequence[RequestLog]) -> Findings:
     no_limit = Unknown(Reason("no_ttft_limit", t"goodput needs `ttft_limit`"))
     findings["goodput"] = _goodput(method, logs) if method.ttft_limit else no_limit
     return findings
+
+
+def covering_requests(logs: Sequence[RequestLog], seconds: float) -> Reason:
+    requests, time = sum(int(log.ok.sum()) for log in logs), show(seconds, TIME)
+    tokens = int(sum(log.output_tokens.sum() for log in logs))
+    if not tokens:
+        return Reason("covers_requests", t"measured for {time}, over {requests:,} completed requests")
+    return Reason(
+        "covers_tokens", t"measured for {time}, over {requests:,} completed requests and {tokens:,} output tokens"
+    )
 
 
 def _goodput(method: InferenceMethod, logs: Sequence[RequestLog]) -> Reading:
@@ -53,7 +64,7 @@ def _goodput(method: InferenceMethod, logs: Sequence[RequestLog]) -> Reading:
 def _rate(logs: Sequence[RequestLog], amounts: Sequence[Floats], start: str, end: str) -> Reading:
     parts = [log.progress(each, start, end) for log, each in zip(logs, amounts, strict=True)]
     whole = parts[0] if len(parts) == 1 else _overlap(logs, parts)
-    rate = mean_of(_in_pieces(whole, BATCHES))
+    rate = mean_over_time(_in_pieces(whole, PIECES))
     moments = (np.arange(CURVE_POINTS) + 0.5) * whole.seconds / CURVE_POINTS
     rate = replace(rate, over_time=Curve(tuple(moments.tolist()), tuple(_in_pieces(whole, CURVE_POINTS))))
     if all(_kept_up_with_trace(log, each) for log, each in zip(logs, amounts, strict=True)):

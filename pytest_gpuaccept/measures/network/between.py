@@ -11,7 +11,7 @@ from ...evidence.record import reason_in
 from ...evidence.round import Round
 from ...language.fields import Count
 from ...language.text import quoted, suggest
-from ...reasons import Reason
+from ...reasons import Reason, joined
 from ...verdict.reading import Findings, Reading
 from ..base import Collector, Context, Measure
 from ..busy import allowing_for_others
@@ -19,6 +19,7 @@ from ..method import Method
 from ..roles import PlainText
 from .pairing import cause
 from .schedule import Schedule
+from .way import through, why_slower_way
 
 
 class PeerMethod(Method):
@@ -36,6 +37,7 @@ class BetweenHosts[P: PeerMethod](Measure[P]):
     """The agent's job `kind` is started as a server on the peer and as a client on the host."""
 
     kind: ClassVar[str]
+    over_ip: ClassVar[bool] = True  # so that the peer's address decides which ports are tested
     margin: ClassVar[float] = 0.05  # a pair that trails the best by this share is looked into
     location_keys = frozenset({"peer", "port"})
     unattended = False
@@ -83,16 +85,21 @@ class BetweenHosts[P: PeerMethod](Measure[P]):
             findings = self.with_biases(self.read_test(method, test.valid()), [test])
         except Unmeasurable as error:
             raise Unmeasurable("pair_test_failed", t"{error.why} ({note})") from None
-        return each_reading(findings, lambda _, reading: reading.noting(note))
+        ports = through(test) if self.over_ip else None
+        return each_reading(findings, lambda _, reading: reading.noting(joined(note, ports)))
 
     def with_biases(self, findings: Findings, tests: Collection[Round]) -> Findings:
-        """The tenant's own load at either end can only slow a test, and a way within one machine only flatters it."""
+        """The tenant's own load or a slower port can only hurt a test, and a way within one machine only flatter it."""
         servers = filter(None, (_beside(test, "server") for test in tests))
         findings = allowing_for_others(findings, self.metrics, [*tests, *servers])
+        lower = {metric.name for metric in self.metrics if metric.better == "lower"}
+        if self.over_ip and (slower := next(filter(None, map(why_slower_way, tests)), None)):
+            findings = each_reading(
+                findings, lambda name, each: (each.may_be_lower if name in lower else each.may_be_higher)(slower)
+            )
         if not any(map(_on_one_machine, tests)):
             return findings
         why = Reason("one_machine", t"both ends are on one machine, so the traffic never met the network")
-        lower = {metric.name for metric in self.metrics if metric.better == "lower"}
         return each_reading(
             findings, lambda name, each: (each.may_be_higher if name in lower else each.may_be_lower)(why)
         )

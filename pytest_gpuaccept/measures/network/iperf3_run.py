@@ -12,6 +12,7 @@ from ...tools.iperf3 import Transfer, has_threads, parse_report
 from ...verdict.reading import Findings, Reading, Unknown
 from ...verdict.series import Series, added, burst_duration, rate_readings
 from ..catalog.network_throughput import ThroughputMethod
+from ..rates import covering
 
 CPU_BOUND = 0.85
 ONE_THREAD = 10e9 / 8  # a rate that any iperf3 server reaches
@@ -102,6 +103,8 @@ def _why_cpu_bound(test: Round, transfers: list[Transfer]) -> Reason | None:
 
 def findings_of(method: ThroughputMethod, series: Series, tests: list[Iperf3Run]) -> Findings:
     rates = rate_readings(series, method, "bandwidth") | {"burst_duration": burst_duration(series, method)}
+    covered = covering(series.seconds, float(series.totals[-1]))
+    rates = {name: reading.noting(covered) for name, reading in rates.items()}
     for test in tests:
         for name, reading in rates.items():
             if why := test.cpu_bound:

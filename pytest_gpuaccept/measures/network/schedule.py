@@ -129,6 +129,7 @@ class Schedule:
         except Unmeasurable as error:
             raise _at_peer(pair.server, error) from None
         args = measure.arguments(method) | {"peer": pair.server, "address": address, "peer_port": port}
+        args["address_stated"] = collector.states_address(pair.server)
         limit = measure.longest(method) + SLACK_SECONDS
         failures: list[Unmeasurable] = []
 
