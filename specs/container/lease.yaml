@@ -84,7 +84,10 @@ clauses:
     text: Downloads reach 500 Mbit/s. Traffic to the volume is not counted.
     gate: G2
     measure: network.egress
-    method: {url: "https://downloads.example.com/10GB.bin", duration: 20 s}
+    method:
+      url: https://downloads.example.com/10GB.bin
+      control_url: https://mirror.example.org/10GB.bin
+      duration: 20 s
     require:
       bandwidth: at least 500 Mbit/s
 

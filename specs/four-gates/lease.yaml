@@ -101,7 +101,10 @@ clauses:
     text: Downloads from the internet reach 1 Gbit/s. Traffic to the array is not public traffic, and is not counted.
     gate: G2
     measure: network.egress
-    method: {url: "https://downloads.example.com/10GB.bin", duration: 30 s}
+    method:
+      url: https://downloads.example.com/10GB.bin
+      control_url: https://mirror.example.org/10GB.bin
+      duration: 30 s
     require:
       bandwidth: at least 90% of 1 Gbit/s
 

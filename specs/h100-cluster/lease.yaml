@@ -121,7 +121,10 @@ clauses:
     gate: G2
     hosts: gpu-01
     measure: network.egress
-    method: {url: "https://downloads.example.com/10GB.bin", duration: 30 s}
+    method:
+      url: https://downloads.example.com/10GB.bin
+      control_url: https://mirror.example.org/10GB.bin
+      duration: 30 s
     require:
       bandwidth: at least 2 Gbit/s
 

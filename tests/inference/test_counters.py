@@ -1,6 +1,7 @@
 import pytest
 from support import sample
 
+from pytest_gpuaccept.agent.llm.server import Server
 from pytest_gpuaccept.tools.model_servers import CacheCounts, counts_between, parse_counters
 
 
@@ -46,3 +47,13 @@ def test_what_happened_between_two_readings(before, after, counts):
 )
 def test_a_real_page_has_a_count_of_prompt_tokens(name):
     assert any("prompt_tokens" in counter for counter, _ in parse_counters(sample(name)))
+
+
+@pytest.mark.parametrize(
+    ("path", "asked"), [("/server_info", ["/server_info"]), ("/get_server_info", ["/server_info", "/get_server_info"])]
+)
+def test_only_an_older_sglang_is_asked_by_the_older_name(path, asked):
+    server, paths = Server.__new__(Server), []
+    server._root, server._key = "", ""
+    server._document = lambda url: paths.append(url) or ({"version": "1.0.1"} if url == path else {})
+    assert (server.version(), paths) == ("SGLang 1.0.1", ["/version", *asked])
