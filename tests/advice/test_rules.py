@@ -54,7 +54,9 @@ FLOOR, PEAK, IOPS = {"sustained_bandwidth": "5 GB/s"}, {"peak_bandwidth": "8 GB/
 EGRESS = clause("e", "network.egress", {"url": "https://example.com/file"}, {"bandwidth": "1 Gbit/s"})
 CREDITED = {**ANY, "remedy": {"credits": [{"shortfall": "5%", "credit": "10%"}]}}
 SOMETIMES = {"iops": "at least 16,000 IOPS, 99.9% of the time"}
+CONTROLLED = {**EGRESS, "method": {**EGRESS["method"], "control_url": "https://example.org/file"}}
 WEAK_AND_FIXED = [
+    ("egress-without-control", [EGRESS], [CONTROLLED]),
     ("nothing-guaranteed", [{**ANY, "force": "target"}, {"servers": 2}], [ANY]),
     ("port-rate-only", [port()], [port(), tcp("40 Gbit/s")]),
     ("port-rate-only", [port(), {**tcp("40 Gbit/s"), "force": "target"}], [port(), tcp("40 Gbit/s")]),
@@ -151,7 +153,7 @@ def test_a_rule_finds_its_weakness_until_it_is_fixed(name, weak, fixed):
 
 
 def test_every_rule_is_tried_here():
-    assert {row[0] for row in WEAK_AND_FIXED} | {"unedited"} == set(RULES)
+    assert {row[0] for row in WEAK_AND_FIXED} | {"unedited", "misleading-trace"} == set(RULES)  # these need files
 
 
 def test_variants_make_one_weakness():
