@@ -43,7 +43,9 @@ class EarlierRuns:
             host: [self._folder.evidence_dir(measurement.id, host, each) for each in (False, True)] for host in hosts
         }
         wanted = [host for host in hosts if not any(directory.folder.exists() for directory in directories[host])]
-        for run, earlier_id in self._same_measurement(terms) if wanted else ():
+        if not wanted:
+            return
+        for run, earlier_id in self._same_measurement(terms):
             found = [host for host in wanted if run.evidence_dir(earlier_id, host).has(names)]
             if measurement.clause.total and len(found) < len(wanted):
                 continue  # a total is of hosts that ran together

@@ -26,7 +26,7 @@ def record_methods(contract: Contract, contract_path: Path) -> Path:
 
 
 def agreed_methods(contract_path: Path, content: bytes) -> Methods | None:
-    """None unless they were recorded for this very contract: an edited one has not been signed."""
+    """The methods recorded beside the contract; None if there are none, or the contract was edited since."""
     path = methods_path(contract_path)
     if not path.is_file():
         return None

@@ -72,7 +72,7 @@ class Track:
 
     @property
     def counted(self) -> Attempt | None:
-        """None if no run selected it."""
+        """The attempt that decides; None if no run selected the case."""
         return self.failure or next(reversed(self.tried or self.attempts), None)
 
     @property

@@ -17,7 +17,7 @@ PAUSES = (1, 4)  # seconds between tries
 
 
 def message(history: History) -> dict[str, Any] | None:
-    """None when all is quiet. Whatever lasts is told again each time, so one lost message loses no breach."""
+    """What to post, or None when all is quiet. What lasts is told each time, so a lost message loses no breach."""
     lasting = [each for each in history.standings if each.state in ("breach", "unproven")]
     lasting = [each for each in lasting if each.track.case.guaranteed]
     drifting = groups_of(each for each in history.standings if each.newly_drifting)

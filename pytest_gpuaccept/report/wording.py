@@ -50,7 +50,7 @@ def variant_name(variant: Mapping[str, object]) -> str:
 
 
 def limit_name(case: CaseResult) -> str:
-    """Empty for a command's one value, which the clause's title names better."""
+    """The metric and its variant in words; empty for a command's value, which the clause's title names better."""
     name = ", ".join(
         filter(None, ("" if case.metric == "value" else in_words(case.metric), variant_name(case.variant)))
     )

@@ -81,7 +81,7 @@ class Assessment:
         return self.findings(case, baseline).get(case.requirement.metric.name, _absent(case))
 
     def rounds(self, measurement: Measurement, host: str, arm: str = "main", or_borrowed: bool = False) -> list[Round]:
-        """Empty unless all of the host's rounds are there."""
+        """The host's rounds of one arm, or of `both`; empty if any round is missing."""
         planned = measurement.terms.rounds
         for borrowed in (False, True) if or_borrowed else (False,):
             directory = self.folder.evidence_dir(measurement.id, host, borrowed)

@@ -179,7 +179,9 @@ class Plan:
             if source := self._unfounded.get(clause.id):
                 message = f"clause {source} has no figure for these hosts alone; name its hosts, or none"
                 file.mistake((*clause.where, "hosts"), message)
-            for terms in clause.variants if clause.id in self.hosts_of else ():
+            if clause.id not in self.hosts_of:
+                continue
+            for terms in clause.variants:
                 for section, method in (("method", terms.method), ("baseline", terms.baseline)):
                     try:
                         if method:

@@ -21,7 +21,9 @@ def mark_stragglers(plan: Plan, results: list[CaseResult]) -> list[CaseResult]:
     marked = list(results)
     for (_, metric, _), members in alike.items():
         median = statistics.median(value for _, value in members)
-        for index, value in members if len(members) >= SMALLEST_GROUP and median else ():
+        if len(members) < SMALLEST_GROUP or not median:
+            continue
+        for index, value in members:
             behind = (median - value if metric.better == "higher" else value - median) / median
             if behind > NOTABLE:
                 marked[index] = results[index].model_copy(update={"behind": behind})
