@@ -1,11 +1,13 @@
 """Logins against a real sshd."""
 
-import os
+import contextlib
+import getpass
 import shutil
 import socket
 import subprocess
 
 import pytest
+from cryptography.hazmat.primitives import serialization
 from loopback_sshd import Sshd, free_port, new_key
 from support import command, wait_until
 
@@ -61,16 +63,11 @@ def test_a_key_in_the_agent_and_one_that_is_locked(lease, sshd, monkeypatch):
     locked = shutil.copy(sshd.key, lease.folder / "locked")
     subprocess.run(["ssh-keygen", "-qp", "-P", "", "-N", "a phrase", "-f", locked], check=True, capture_output=True)
     config = without_key(sshd) + f" IdentityFile {locked}\n"
-    monkeypatch.setenv("SSH_AUTH_SOCK", str(lease.folder / "agent"))
-    assert "with ssh-add" in reason_with(lease, sshd, config)
-    with subprocess.Popen(["ssh-agent", "-D", "-a", os.environ["SSH_AUTH_SOCK"]], stdout=subprocess.DEVNULL) as agent:
-        try:
-            wait_until((lease.folder / "agent").exists)
-            subprocess.run(["ssh-add", "-q", sshd.key], check=True)
-            assert reason_with(lease, sshd, config + " ForwardAgent yes\n") == ""
-            assert lease.measure(command("1", "echo ${SSH_AUTH_SOCK:-none}", "none")).verdict == "accepted"
-        finally:
-            agent.terminate()
+    with own_agent(lease, monkeypatch):
+        assert "with ssh-add" in reason_with(lease, sshd, config)
+        subprocess.run(["ssh-add", "-q", sshd.key], check=True)
+        assert reason_with(lease, sshd, config + " ForwardAgent yes\n") == ""
+        assert lease.measure(command("1", "echo ${SSH_AUTH_SOCK:-none}", "none")).verdict == "accepted"
 
 
 @pytest.mark.parametrize("kind", ["ed25519", "rsa", "ecdsa"])
@@ -84,6 +81,59 @@ def test_a_user_certificate(lease, kind):
         assert "no key was accepted" in reason_with(lease, server, config)
         subprocess.run(["ssh-keygen", "-q", "-s", authority, "-I", "test", "-n", user, f"{key}.pub"], check=True)
         assert reason_with(lease, server, config) == ""
+
+
+@pytest.mark.parametrize("kind", ["ed25519", "rsa", "ecdsa"])
+def test_a_key_in_each_format(lease, kind):
+    key, public = lease.folder / "user", new_key(lease.folder / "user", kind)
+    private, formats = serialization.load_ssh_private_key(key.read_bytes(), None), serialization.PrivateFormat
+    with Sshd(lease.folder / "sshd") as server:
+        (server.folder / "authorized_keys").write_text(public)
+        for form in [formats.PKCS8] if kind == "ed25519" else [formats.PKCS8, formats.TraditionalOpenSSL]:
+            key.write_bytes(private.private_bytes(serialization.Encoding.PEM, form, serialization.NoEncryption()))
+            assert reason_with(lease, server, without_key(server) + f" IdentityFile {key}\n IdentitiesOnly yes\n") == ""
+
+
+@contextlib.contextmanager
+def own_agent(lease, monkeypatch):
+    monkeypatch.setenv("SSH_AUTH_SOCK", str(lease.folder / "agent"))
+    with subprocess.Popen(["ssh-agent", "-D", "-a", lease.folder / "agent"], stdout=subprocess.DEVNULL) as agent:
+        try:
+            wait_until((lease.folder / "agent").exists)
+            yield
+        finally:
+            agent.terminate()
+
+
+@pytest.mark.parametrize("kind", ["ed25519", "rsa", "ecdsa"])
+def test_a_certificate_and_its_key_in_the_agent(lease, monkeypatch, kind):
+    authority, key, certificate = (lease.folder / name for name in ("authority", "user", "user-cert.pub"))
+    new_key(authority)
+    new_key(key, kind)
+    subprocess.run(["ssh-keygen", "-qs", authority, "-I", "test", "-n", getpass.getuser(), f"{key}.pub"], check=True)
+    with Sshd(lease.folder / "sshd", f"TrustedUserCAKeys {authority}.pub\n") as server, own_agent(lease, monkeypatch):
+        config = without_key(server) + f" IdentityFile {lease.folder}/absent\n"
+        subprocess.run(["ssh-add", "-q", key], check=True)
+        assert reason_with(lease, server, config) == ""
+        subprocess.run(["ssh-add", "-qdk", key], check=True)  # leaves the certificate alone in the agent
+        assert reason_with(lease, server, config) == ""
+        subprocess.run(["ssh-add", "-qD"], check=True)
+        assert "no key was accepted" in reason_with(lease, server, config)
+        subprocess.run(["ssh-add", "-qk", key], check=True)
+        assert reason_with(lease, server, config + f" CertificateFile {certificate}\n") == ""
+
+
+def test_identities_only_finds_the_agents_key_by_either_half(lease, sshd, monkeypatch):
+    named = shutil.copy(sshd.key, lease.folder / "named")
+    subprocess.run(["ssh-keygen", "-qp", "-P", "", "-N", "a phrase", "-f", named], check=True, capture_output=True)
+    config = without_key(sshd) + f" IdentityFile {named}\n IdentitiesOnly yes\n"
+    with own_agent(lease, monkeypatch):
+        subprocess.run(["ssh-add", "-q", sshd.key], check=True)
+        assert reason_with(lease, sshd, config) == ""
+        named.unlink()
+        assert "no key was accepted" in reason_with(lease, sshd, config)
+        shutil.copy(f"{sshd.key}.pub", f"{named}.pub")
+        assert reason_with(lease, sshd, config) == ""
 
 
 def test_many_hosts_share_one_login_to_their_bastion(lease, sshd):

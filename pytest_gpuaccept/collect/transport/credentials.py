@@ -4,17 +4,45 @@ import base64
 import contextlib
 import copy
 import functools
+import io
 import os
 import socket
 from collections.abc import Iterator
 from pathlib import Path
 
 import paramiko
+from cryptography.hazmat.primitives import serialization
+from cryptography.hazmat.primitives.asymmetric import ec, ed25519, rsa
 from paramiko.agent import AgentSSH
 
 from ...errors import HostError
 from ...reasons import Reason
 from .ssh_config import SshSettings
+
+
+class _HeldKey(paramiko.PKey):
+    """A key or a certificate, just as the agent lists it. paramiko's own class would offer a certificate's bare key."""
+
+    def __init__(self, listed: paramiko.AgentKey) -> None:
+        self._agent, self._name, self._blob = listed.agent, listed.name, listed.blob
+        self.public_blob = None
+
+    def asbytes(self) -> bytes:
+        return self._blob
+
+    @property
+    def _fields(self) -> tuple[bytes]:
+        """What paramiko compares keys by."""
+        return (self._blob,)
+
+    def get_name(self) -> str:
+        return self._name
+
+    def sign_ssh_data(self, data: bytes, algorithm: str | None = None) -> paramiko.Message:
+        signer = paramiko.AgentKey(self._agent, self._blob)
+        # The agent may hold no bare key beside the certificate.
+        signer.inner_key = None  # type: ignore[attr-defined]
+        return signer.sign_ssh_data(data, algorithm)
 
 
 def authenticate(transport: paramiko.Transport, settings: SshSettings) -> None:
@@ -37,13 +65,13 @@ def authenticate(transport: paramiko.Transport, settings: SshSettings) -> None:
     )
 
 
-def _candidates(settings: SshSettings, held: list[paramiko.AgentKey]) -> Iterator[paramiko.PKey]:
+def _candidates(settings: SshSettings, held: list[_HeldKey]) -> Iterator[paramiko.PKey]:
     """Named keys first: a server hangs up after a few wrong ones."""
-    files = [path for path in settings.files("identityfile") if path.is_file()]
+    files = settings.files("identityfile")
     certificates = [*settings.files("certificatefile"), *(Path(f"{path}-cert.pub") for path in files)]
-    loaded = [key for key in map(_load, files) if key]
-    public = {_public_blob(Path(f"{path}{suffix}")) for path in files for suffix in ("", ".pub", "-cert.pub")}
-    named = [key for key in held if key.blob in public]
+    loaded = [key for key in map(_load, filter(Path.is_file, files)) if key]
+    public = [_public_blob(Path(f"{path}{suffix}")) for path in files for suffix in ("", ".pub", "-cert.pub")]
+    named = [key for key in held if any(key.asbytes() in blob for blob in public)]
     for certificate in filter(Path.is_file, certificates):
         yield from filter(None, (_certified(key, certificate) for key in [*loaded, *held]))
     yield from loaded
@@ -64,8 +92,13 @@ def _certified(key: paramiko.PKey, certificate: Path) -> paramiko.PKey | None:
 
 
 def _public_blob(path: Path) -> bytes:
+    """A public key or a certificate. For a private key of OpenSSH's, bytes that include its public half."""
     try:
-        return base64.b64decode(path.read_text().split()[1], validate=True)
+        text = path.read_text()
+        is_private = text.startswith("-----BEGIN OPENSSH PRIVATE KEY-----")
+        return base64.b64decode(
+            "".join(text.split("-----")[2].split()) if is_private else text.split()[1], validate=True
+        )
     except OSError, ValueError, IndexError:
         return b""
 
@@ -78,15 +111,26 @@ def _load(path: Path) -> paramiko.PKey | None:
 def _load_version(path: Path, _changed_at: int) -> paramiko.PKey | None:
     """None for a key with a passphrase, or of a kind that only an agent can use."""
     try:
-        key = paramiko.PKey.from_path(path)
+        data = path.read_bytes()
+        if b"BEGIN OPENSSH PRIVATE KEY" in data:
+            key: object = serialization.load_ssh_private_key(data, None)
+        else:
+            key = serialization.load_pem_private_key(data, None)  # paramiko's own reader lacks PKCS#8
     except Exception:
         return None
-    key.public_blob = None  # a certificate beside it is tried apart, as it may have expired
-    return key
+    match key:
+        case rsa.RSAPrivateKey():
+            return paramiko.RSAKey(key=key)
+        case ec.EllipticCurvePrivateKey(curve=ec.SECP256R1() | ec.SECP384R1() | ec.SECP521R1()):
+            return paramiko.ECDSAKey(vals=(key, key.public_key()))
+        case ed25519.Ed25519PrivateKey():
+            form = serialization.Encoding.PEM, serialization.PrivateFormat.OpenSSH, serialization.NoEncryption()
+            return paramiko.Ed25519Key(file_obj=io.StringIO(key.private_bytes(*form).decode()))
+    return None
 
 
 @contextlib.contextmanager
-def _agent_keys(settings: SshSettings) -> Iterator[list[paramiko.AgentKey]]:
+def _agent_keys(settings: SshSettings) -> Iterator[list[_HeldKey]]:
     named = settings.options.get("identityagent", ["SSH_AUTH_SOCK"])[0]
     address = os.environ.get(named, "") if named == "SSH_AUTH_SOCK" else str(settings.path(named))
     with socket.socket(socket.AF_UNIX) as connection:
@@ -96,4 +140,4 @@ def _agent_keys(settings: SshSettings) -> Iterator[list[paramiko.AgentKey]]:
                 connection.settimeout(60)
                 connection.connect(address)
                 agent._connect(connection)  # type: ignore[attr-defined]  # paramiko.Agent reads only $SSH_AUTH_SOCK
-        yield list(agent.get_keys())
+        yield [_HeldKey(key) for key in agent.get_keys()]
