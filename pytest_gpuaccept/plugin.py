@@ -1,5 +1,8 @@
 """pytest's entry point. It loads in every pytest run, so it imports the product only for `--contract`."""
 
+import tempfile
+from collections.abc import Generator
+
 import pytest
 
 
@@ -14,10 +17,25 @@ def pytest_addoption(parser: pytest.Parser) -> None:
     add("--contract-resume", action="store_true", help="go on with this contract's unfinished run")
 
 
-@pytest.hookimpl(tryfirst=True)
-def pytest_load_initial_conftests(early_config: pytest.Config) -> None:
-    if getattr(early_config.known_args_namespace, "contract", None):
-        early_config.known_args_namespace.noconftest = True
+@pytest.hookimpl(wrapper=True, tryfirst=True)
+def pytest_load_initial_conftests(early_config: pytest.Config) -> Generator[None]:
+    options = early_config.known_args_namespace
+    if getattr(options, "contract", None):
+        options.noconftest = True
+        try:
+            tempfile.TemporaryFile().close()
+        except OSError:  # pytest's capture would end the process with status 1, which means a breach
+            options.capture = "no"
+    return (yield)
+
+
+@pytest.hookimpl(wrapper=True, tryfirst=True, specname="pytest_cmdline_main")
+def pytest_guard_exit_status(config: pytest.Config) -> Generator[None, int, int]:
+    if config.option.contract is None:
+        return (yield)
+    from .cases.own_failures import guarding
+
+    return (yield from guarding(config))
 
 
 @pytest.hookimpl(tryfirst=True)

@@ -27,7 +27,7 @@ def test_the_table_lists_every_package():
 
 @pytest.mark.parametrize("layer", LAYERS)
 def test_a_package_imports_only_from_those_above_it(layer):
-    allowed = {"errors", "reasons", "__version__", *LAYERS[: LAYERS.index(layer) + 1]}
+    allowed = {"errors", "reasons", "streams", "__version__", *LAYERS[: LAYERS.index(layer) + 1]}
     for path in (SOURCE / layer).rglob("*.py"):
         assert {name[1] for name in imported_by(path) if name[0] == SOURCE.name} <= allowed, path
 

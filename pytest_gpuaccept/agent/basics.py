@@ -10,6 +10,8 @@ import time
 from typing import Any, List
 
 SETUP_SECONDS = 3600  # how long a clause's `setup` may run
+TURN_SECONDS = 600  # how long a run waits for another to leave a host
+RESERVATION_SECONDS = 120  # unless renewed: sshd may take hours to notice that a controller is gone
 PROBE_PATIENCE = 1.0  # seconds after which a round trip is lost
 MOST_FRAMES = 20  # of a stored traceback
 _compact = json.JSONEncoder(separators=(",", ":")).encode

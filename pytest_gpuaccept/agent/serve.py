@@ -14,6 +14,7 @@ from . import frames, spool
 from .basics import Failure, Refusal, identity, list_folder, write_json
 from .rounds import explain
 from .site import Site
+from .turn import Reservation
 from .worker import Worker
 
 PIECE_BYTES = 1 << 20
@@ -26,6 +27,8 @@ class Agent:
         self._workers: dict[str, Worker] = {}
         self._spare: Worker | None = None
         self._swept = False
+        self._ending = False
+        self._reservation = Reservation(site)
         self._outgoing = bytearray()
 
     def send(self, header: dict[str, Any], payload: bytes = b"", more: bool = False) -> None:
@@ -54,8 +57,18 @@ class Agent:
         self.site.handed_tools = folder if os.path.isdir(folder) else ""
         return {"present": bool(self.site.handed_tools)}
 
+    def on_reserve(self, request: dict[str, Any], payload: bytes) -> dict[str, Any]:
+        busy = self._reservation.take()
+        return busy.as_record("busy") if busy else {}
+
+    def on_unreserve(self, request: dict[str, Any], payload: bytes) -> dict[str, Any]:
+        self._reservation.give_up()
+        return {}
+
     def on_job(self, request: dict[str, Any], payload: bytes) -> dict[str, Any]:
         """Start the job unless it exists, wait a little, and send its output if it has ended. Safe to repeat."""
+        if self._ending and "start" in request:  # it was overtaken by the stop, and nobody would stop it now
+            raise Refusal("run_is_ending", "the run is ending, so no job starts")
         folder = self._folder(request)
         if not (folder.started or folder.alive):
             if "start" not in request:
@@ -67,10 +80,10 @@ class Agent:
         while folder.alive:
             if request.get("stop"):
                 folder.stop()
-            elif question := folder.open_question():
+            elif not folder.stopped_by_us and (question := folder.open_question()):
                 return {"state": "asking", "question": question}
             if time.monotonic() >= deadline:
-                return {"state": "running"}
+                return {"state": "running", "stopping": folder.stopped_by_us}
             worker = self._workers.get(folder.path)
             if worker and not worker.idle:
                 worker.wait(0.03)
@@ -86,6 +99,7 @@ class Agent:
 
     def on_stop(self, request: dict[str, Any], payload: bytes) -> dict[str, Any]:
         """Stop this run's jobs, and say how many are still cleaning up. Their output stays."""
+        self._ending = request.get("last", False)
         run_folder = self.site.run_folder(create=False)
         jobs = spool.jobs_in(run_folder) if run_folder else []
         deadline = time.monotonic() + request["wait"]
@@ -133,7 +147,7 @@ class Agent:
             self._spare = worker
         if (ending := folder.ending) is None:
             died = Failure("job_died", "the job died on the host: it was killed, or the host restarted")
-            ending = {**died.as_record(), "died": True}
+            ending = {**died.as_record(), "died": True, "stopped": folder.stopped_by_us}
             folder.clean_up()
         for round_name in folder.rounds():
             for name in list_folder(f"{folder.path}/{round_name}"):

@@ -13,6 +13,7 @@ from .job import Task
 from .rounds import explain, run_round
 from .site import Site
 from .spool import JobFolder, try_lock
+from .turn import taking_turn
 
 STARTED, ENDED = b"s", b"e"
 IDLE_SECONDS = 600
@@ -109,8 +110,6 @@ def _work(task: Task, request: dict[str, Any]) -> dict[str, Any]:
     try:
         with contextlib.ExitStack() as stack:
             if request.get("loads"):
-                from .turn import taking_turn
-
                 stack.enter_context(taking_turn(task.site))
             stack.callback(_clean_up, task)  # within the turn: removing large files is a load too
             signals.set_deadline(task.lifetime)

@@ -14,6 +14,7 @@ from . import outcomes
 from .html import HtmlReport
 from .last_failed import LastFailed
 from .nodes import CaseItem, build_tree
+from .own_failures import unwritten
 from .progress import Progress
 lazy from .summary import write_summary
 
@@ -84,6 +85,14 @@ class ContractPlugin:
 
     @pytest.hookimpl(wrapper=True)
     def pytest_runtestloop(self, session: pytest.Session) -> Generator[None, object, object]:
+        try:
+            self._begin(session)
+            return (yield)
+        finally:
+            if self._run.session:
+                self._run.session.stopping.set()  # from here on, Ctrl-C could only cost the run its results
+
+    def _begin(self, session: pytest.Session) -> None:
         items = [item for item in session.items if isinstance(item, CaseItem)]
         if self._measures and items:
             # Whatever another plugin or --ff has done to the order, gates run in theirs.
@@ -99,7 +108,6 @@ class ContractPlugin:
             self._progress = Progress(self._config, self._run.session)
         elif self._html:
             self._html.call_off()
-        return (yield)
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_runtest_protocol(self, item: pytest.Item) -> bool | None:
@@ -140,12 +148,13 @@ class ContractPlugin:
                 run.end(stop_hosts)
             try:
                 yield
-            except OSError as error:  # another plugin's file, which must not cost the run its page and its seal
-                self._mishap = self._mishap or f"{error.filename or 'a report'} cannot be written ({error.strerror})"
-            with self._surviving_a_full_disk():
                 if self._html and run.results:
                     self._html.file_copy()
-                run.seal()
+            except OSError as error:
+                self._mishap = self._mishap or unwritten(error)
+            finally:  # another plugin's failure must not cost the run its page and its seal
+                with self._surviving_a_full_disk():
+                    run.seal()
         if self._mishap:
             session.exitstatus = pytest.ExitCode.INTERRUPTED
         elif run.results and session.exitstatus in (pytest.ExitCode.OK, pytest.ExitCode.TESTS_FAILED):

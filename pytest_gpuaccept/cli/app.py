@@ -1,17 +1,18 @@
 """`gpuaccept`: everything that is not a test run."""
 
 import importlib
-import io
 import pkgutil
 import sys
+lazy import traceback
 
 import typer
 
 from .. import __version__
 from ..errors import GpuacceptError
+from ..streams import Streams
 from . import commands
 
-MISTAKE = 4
+CRASH, MISTAKE = 3, 4  # as pytest has them
 
 
 def build() -> typer.Typer:
@@ -29,13 +30,26 @@ def build() -> typer.Typer:
 
 
 def main() -> None:
-    if isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(errors="backslashreplace")  # a title may be in a script that the locale lacks
+    """Status 1 is a command's own finding, such as a rejection or a forgery. No failure of ours ends with it."""
+    streams = Streams()
+    with streams.guarded():
+        status = _run(streams)
+        sys.exit(MISTAKE if streams.lost_output() else status)
+
+
+def _run(streams: Streams) -> int | str | None:
     try:
         build()(prog_name="gpuaccept")
+    except SystemExit as end:
+        # typer also ends with 1 on a broken pipe, and at the end of input.
+        return MISTAKE if end.code == 1 and not isinstance(end.__context__, typer.Exit) else end.code
     except GpuacceptError as error:
-        print(error, file=sys.stderr)
-        sys.exit(MISTAKE)
+        streams.complain(str(error))
+        return MISTAKE
     except OSError as error:
-        print(f"{error.filename}: {error.strerror}" if error.filename else error, file=sys.stderr)
-        sys.exit(MISTAKE)
+        streams.complain(f"{error.filename}: {error.strerror}" if error.filename else str(error))
+        return MISTAKE
+    except Exception:
+        streams.complain(f"{traceback.format_exc()}This is a fault in gpuaccept, and says nothing about the hosts.")
+        return CRASH
+    return 0

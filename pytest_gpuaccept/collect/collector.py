@@ -1,5 +1,6 @@
 """Collects one measurement's evidence from its hosts."""
 
+import contextlib
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
@@ -7,15 +8,20 @@ from typing import Any
 
 from ..errors import Stopped, Unmeasurable
 from ..evidence.directory import EvidenceDir
+from ..evidence.files import read_json, write_json
 from ..evidence.round import Round
 from ..measures.base import Footprint, JobSpec
+from ..reasons import Reason
 from ..run.folder import RunFolder
 from ..run.plan import Measurement, Plan
 from .jobs import Answer, JobRequest, RemoteJob, RoundRequest
 from .running_jobs import RunningJobs
 from .sharing import mounted_elsewhere, queues
-from .together import StartingLine
+from .together import StartAgain, StartingLine
 from .transport.fleet import Fleet
+from .turns import reserving
+
+STOP_SECONDS = 60
 
 
 class HostCollector:
@@ -39,7 +45,41 @@ class HostCollector:
         self._footprints = plan.footprints(measurement)
         self._running, self._defers = running, defers
         self._loads = self._footprints[0].loads
-        self._line = StartingLine(folder.evidence / measurement.id / "starts.json", len(hosts), fleet.stopping)
+        self._starts_file = folder.evidence / measurement.id / "starts.json"
+        self._restarts_file = self._starts_file.with_name("restarts.json")
+        self._line = StartingLine(self._starts_file, len(hosts), fleet.stopping)
+        self._restarts: int = read_json(self._restarts_file, 0)
+        self._busy: dict[str, Reason] = {}  # the hosts that another run did not let go of
+
+    def collect(self) -> None:
+        with reserving(self._fleet, self._needed_together()) as self._busy:
+            while True:
+                try:
+                    return self._measurement.terms.measure.collect(self)
+                except StartAgain:
+                    self._start_again()
+
+    def _needed_together(self) -> list[str]:
+        """The hosts of a load in which one job waits for another. Any other job takes its host's turn by itself."""
+        measure = self._measurement.terms.measure
+        partners = [host for each in self.rounds for host in measure.partners(each.method, self.context)]
+        hosts = [*self.hosts, *partners] if self._loads and (self.total or partners) else []
+        return [host for host in dict.fromkeys(hosts) if host in self._fleet.connections]
+
+    def _start_again(self) -> None:
+        """What the hosts had measured stays in the evidence, but is not judged."""
+
+        def set_aside(host: str) -> None:
+            with contextlib.suppress(Unmeasurable):  # its next job will say what is wrong with it
+                self._fleet[host].request({"op": "stop", "wait": STOP_SECONDS})
+            self.evidence_dir(host).set_aside()
+
+        self.hosts = list(self._measurement.hosts)
+        self._fleet.at_once(set_aside, self.hosts)
+        self._starts_file.unlink(missing_ok=True)
+        self._line = StartingLine(self._starts_file, len(self.hosts), self._fleet.stopping)
+        self._restarts += 1
+        write_json(self._restarts_file, self._restarts)  # last: until now, a resumed run would come here again
 
     def on_each_host(self) -> None:
         rivals = self.queues(self._footprints)
@@ -68,7 +108,13 @@ class HostCollector:
         )
 
     def _run_job(self, host: str, request: JobRequest, directory: EvidenceDir, answer: Answer) -> None:
+        self._require_turn(host)
+        request = replace(request, restarts=self._restarts)
         RemoteJob(self._fleet[host], request, directory, self._running, self._fleet.stopping).run(answer)
+
+    def _require_turn(self, host: str) -> None:
+        if host in self._busy:
+            raise Unmeasurable.because(self._busy[host])
 
     def at_once(self, work: Callable[[str], None], hosts: Iterable[str]) -> None:
         self._fleet.at_once(lambda host: self.guarded(work, host), hosts)
@@ -108,6 +154,7 @@ class HostCollector:
             self.evidence_dir(host).put(name, {"kind": "controller", "facts": facts}, files)
 
     def address(self, name: str) -> tuple[str, int | None]:
+        self._require_turn(name)
         peer = self._fleet.inventory.peers.get(name)
         return (peer.address, peer.port) if peer else (self._fleet[name].address, None)
 

@@ -14,6 +14,7 @@ from ..evidence.record import reason_in
 from ..measures.base import JobSpec, Resource
 from ..reasons import Reason
 from .running_jobs import RunningJobs
+from .together import StartAgain
 from .transport.connection import Connection
 from .transport.link import Refused
 
@@ -41,6 +42,7 @@ class JobRequest:
     together: bool = False
     defers: bool = False
     sharers: int = 1  # the hosts that write on this one's storage at the same time, itself included
+    restarts: int = 0  # of its total; each start has jobs of its own
 
     @property
     def limit(self) -> float:
@@ -68,7 +70,8 @@ class RemoteJob:
         self._connection, self._request, self._directory = connection, request, directory
         self._running, self._stopping = running, stopping
         self._names = [each.name for each in request.rounds]
-        self._job = hashlib.sha256("/".join((*directory.folder.parts[-2:], self._names[0])).encode()).hexdigest()[:20]
+        place = "/".join((*directory.folder.parts[-2:], self._names[0])) + "/again" * request.restarts
+        self._job = hashlib.sha256(place.encode()).hexdigest()[:20]
         self._key = connection.name, self._job
 
     def run(self, answer: Answer) -> None:
@@ -86,6 +89,12 @@ class RemoteJob:
         request, delivery = self._request, Delivery(self._directory, self._names)
         reply, watched = self._await_end(delivery, answer)
         if reply.get("stopped") and not request.rounds[0].job.counts_if_stopped:
+            if request.together:  # the job stays on its host, which is how a resumed run learns of the stop
+                if self._stopping.is_set():
+                    raise Stopped
+                if not watched:
+                    delivery.set_aside()
+                    raise StartAgain
             delivery.set_aside()
             self._running.remove(*self._key)
             self._connection.request({"op": "forget", "job": self._job})
@@ -97,7 +106,7 @@ class RemoteJob:
         return delivery.store(_why_missing(reply), flushed=self._running.has(*self._key))
 
     def _await_end(self, delivery: Delivery, answer: Answer) -> tuple[dict[str, Any], bool]:
-        """The last reply, and whether the job was seen running."""
+        """The last reply, and whether the job was seen at work, rather than cleaning up after a stop."""
         request, began, watched = self._request, time.monotonic(), False
         start, payload = request.encoded()
         # A job that was seen running is never started again, even if the host has lost it.
@@ -117,7 +126,7 @@ class RemoteJob:
             if reply["state"] in ("absent", "ended"):
                 return reply, watched
             self._running.add(*self._key)
-            watched, message = True, {}
+            watched, message = watched or not reply.get("stopping"), {}
             if reply["state"] == "asking":
                 number, question = reply["question"]["number"], reply["question"]["value"]
                 message = {"answer": {"number": number, "value": answer(number, question)}}

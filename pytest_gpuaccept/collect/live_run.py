@@ -10,6 +10,7 @@ from ..hosts.inventory import Inventory
 from ..run.folder import RunFolder
 from ..run.plan import Case, Plan, open_plan
 from ..run.record import Results, RunRecord
+from .interrupts import Interrupts
 from .oversight import stoppable
 from .posix import require_posix
 from .resume import unfinished_run
@@ -64,13 +65,17 @@ class LiveRun:
 
     def begin(self, cases: list[Case], disrupt: bool = False, periodic: bool = False) -> Session:
         record = self.resumed or new_record(self.folder, self.plan, cases, periodic)
-        self.session = Session(self.folder, record, self.plan, self._inventory, cases, disrupt)
+        session = Session(self.folder, record, self.plan, self._inventory, cases, disrupt)
+        interrupts = Interrupts(session.stopping)
         try:
             self._undo.enter_context(stoppable(self.folder))
+            self._undo.enter_context(interrupts.handled())
         finally:
-            self._undo.callback(self.session.close)  # undone first: the run can be stopped while its hosts clean up
-        self.session.begin()
-        return self.session
+            self._undo.callback(session.close)  # undone first: no signal may cut the hosts' clean-up short
+        self.session = session
+        session.begin()
+        interrupts.allow()
+        return session
 
     def end(self, stop_hosts: bool) -> None:
         """Writes the results, if the run has begun."""

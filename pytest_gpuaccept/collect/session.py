@@ -57,6 +57,7 @@ class Session:
         self._disrupt = disrupt
         self.notices: list[str] = []
         self._fleet = Fleet(inventory, record.id, rebuilt_hosts(folder.path.parent, inventory))
+        self.stopping = self._fleet.stopping
         self._lifecycle = Lifecycle(self._fleet, folder, self.notices)
         self._earlier = EarlierRuns(folder, plan)
         self._running, self._resumed = RunningJobs(folder), folder.contract.exists()
@@ -87,7 +88,7 @@ class Session:
 
     def end(self, stop_hosts: bool) -> Results:
         """Writes the results whatever has happened. Meanwhile the hosts stop and clean up, which `close` waits for."""
-        self._fleet.stopping.set()
+        self.stopping.set()
         unreached = any(self.assessment.is_selected(case) and case.key not in self._judged for case in self.plan.cases)
         stranded = any(self._fleet[host].failure for host in self._running.hosts)
         self.record.finished = not (unreached or self._lost_hosts or self._lifecycle.waiting or stranded)
@@ -104,8 +105,7 @@ class Session:
 
     def close(self) -> None:
         if self._releasing:
-            with contextlib.suppress(KeyboardInterrupt):
-                self._releasing.join()
+            self._releasing.join()
         self._fleet.close()
 
     def _measure(self, measurement: Measurement) -> None:
@@ -115,7 +115,7 @@ class Session:
         if measurement.event:
             hosts = self._back_from_event(measurement, hosts) if measurement.clause.keys.after else []
         if hosts:
-            measurement.terms.measure.collect(self._collector(measurement, hosts))
+            self._collector(measurement, hosts).collect()
         self._lost_hosts.update(name for name, each in self._fleet.connections.items() if self._is_lost(each))
 
     def _is_lost(self, connection: Connection) -> bool:
@@ -212,9 +212,17 @@ class Session:
             if keeps and not stop_hosts:
                 return
             with contextlib.suppress(GpuacceptError):
-                request = {"op": "stop" if keeps else "release", "wait": RELEASE_SECONDS}
-                for folder in self._fleet[name].attempt(request)["left"]:
+                request = {"op": "stop" if keeps else "release", "wait": RELEASE_SECONDS, "last": True}
+                reply = self._fleet[name].attempt(request)
+                unstopped.discard(name)
+                for folder in reply["left"]:
                     self.notices.append(f"{name}: {one_line(str(folder))} is left; the next run tries to remove it")
 
-        reached = [name for name, each in self._fleet.connections.items() if each.hello and not each.failure]
-        run_at_once(release, reached, self._fleet.stopping, patience=RELEASE_SECONDS + 1)
+        connections = self._fleet.connections
+        # Even while the login is still going on: an earlier session may have left a job there.
+        unstopped = {name for name in connections if stop_hosts and self._running.expects_evidence_from(name)}
+        names = [name for name, each in connections.items() if (each.hello or name in unstopped) and not each.failure]
+        run_at_once(release, names, self.stopping, patience=RELEASE_SECONDS + 1)
+        for name in sorted(unstopped.copy()):
+            if connections[name].hello or name in self._running.hosts:
+                self.notices.append(f"{name} did not answer, so its job may go on; `gpuaccept stop` tries again")

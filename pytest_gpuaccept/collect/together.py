@@ -11,6 +11,10 @@ from .transport.connection import Connection
 NOTICE_SECONDS = 0.3
 
 
+class StartAgain(Exception):
+    """A job of a total was stopped in an earlier session. It cannot run alone, so all hosts must start again."""
+
+
 class StartingLine:
     def __init__(self, path: Path, hosts: int, stopping: threading.Event) -> None:
         self._path = path

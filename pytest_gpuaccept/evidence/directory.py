@@ -41,6 +41,20 @@ class EvidenceDir:
     def put_failure(self, name: str, why: Reason) -> None:
         self.put(name, {"status": "error", **as_failure(why)})
 
+    def set_aside(self) -> None:
+        """Moves every round that ran on a host to where it is not judged."""
+        stored = [path.parent for path in self.folder.glob(f"*/{RECORD}")]
+        if ran := [folder for folder in stored if read_json(folder / RECORD, {}).get("kind") != "controller"]:
+            place = self.new_place_aside()
+            for folder in ran:
+                folder.rename(place / folder.name)
+
+    def new_place_aside(self) -> Path:
+        places = (self.folder / f"stopped-{number}" for number in itertools.count(1))
+        place = next(place for place in places if not place.exists())
+        place.mkdir()
+        return place
+
     @property
     def trouble(self) -> Reason | None:
         """Why the latest try brought no evidence at all. A resumed run tries again."""
@@ -92,9 +106,7 @@ class Delivery:
     def set_aside(self) -> None:
         """An attempt that was stopped stays in the evidence, but is not judged."""
         if self._staged:
-            places = (self._directory.folder / f"stopped-{number}" for number in itertools.count(1))
-            place = next(place for place in places if not place.exists())
-            place.mkdir()
+            place = self._directory.new_place_aside()
             for name, staging in self._staged.items():
                 os.rename(staging, place / name)
         self._start_again()

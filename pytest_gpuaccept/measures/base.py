@@ -198,6 +198,10 @@ class Measure[M: Method]:
     def job(self, method: M, context: Context) -> JobSpec:
         raise NotImplementedError
 
+    def partners(self, method: M, context: Context) -> Sequence[str]:
+        """The hosts whose jobs a host's job may wait for. Their turns are taken together; a total's always are."""
+        return ()
+
     def collect(self, collector: Collector) -> None:
         """Leave evidence for each of `collector.rounds`, for each of `collector.hosts`."""
         collector.on_each_host()

@@ -9,6 +9,8 @@ lazy from ...errors import GpuacceptError
 lazy from ...reasons import Reason
 lazy from ...run.folder import RunFolder
 
+UNSTOPPED = 2  # not 1, which means a breach
+
 
 def command(
     runs: Annotated[Path, typer.Argument(help="A run's folder, or the folder of runs.")] = Path("acceptance"),
@@ -34,7 +36,7 @@ def command(
         for folder in folders:
             if folder is not live[0]:
                 typer.echo(f"{folder.path} is unfinished too, and is left as it is")
-    raise typer.Exit(0 if all(stopped) else 1)
+    raise typer.Exit(0 if all(stopped) else UNSTOPPED)
 
 
 def _stop_hosts(folder: RunFolder, hosts: Path | None) -> bool:

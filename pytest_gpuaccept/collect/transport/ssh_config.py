@@ -82,7 +82,10 @@ def _ask_openssh(alias: str, user: str | None, port: str | None, config: Path | 
     command = ["ssh", "-G", *map(str, flags), "--", alias]
     try:
         with _FEW_AT_ONCE:
-            done = subprocess.run(command, capture_output=True, text=True, stdin=subprocess.DEVNULL, timeout=30)
+            # In a session of its own: killed by Ctrl-C, it would leave us no way in to stop the host's work.
+            done = subprocess.run(
+                command, capture_output=True, text=True, stdin=subprocess.DEVNULL, timeout=30, start_new_session=True
+            )
     except subprocess.TimeoutExpired:
         raise HostError("ssh_config_hangs", t"`ssh -G {alias}` did not answer; check the SSH configuration") from None
     if done.returncode:

@@ -114,6 +114,9 @@ class Checkpoint(Measure[CheckpointMethod]):
         commands = method.timeout * (bool(method.save) + bool(method.load))
         return JobSpec("checkpoint", method.model_dump(), 2 * method.size / SLOWEST + commands + 900)
 
+    def partners(self, method: CheckpointMethod, context: Context) -> list[str]:
+        return list(context.hosts) if method.load_from == NEXT else [method.load_from] if method.load_from else []
+
     def collect(self, collector: Collector) -> None:
         if not collector.rounds[0].method.load_from:
             collector.on_each_host()

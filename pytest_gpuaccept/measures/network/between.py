@@ -71,6 +71,9 @@ class BetweenHosts[P: PeerMethod](Measure[P]):
         elif method.peer in context.hosts:
             raise BadKey("peer", f"{method.peer} cannot test with itself; leave it out of the clause's `hosts`")
 
+    def partners(self, method: P, context: Context) -> list[str]:
+        return [name for name in ([method.peer] if method.peer else context.hosts) if name not in context.peers]
+
     def collect(self, collector: Collector) -> None:
         Schedule(self, collector).run()
 
