@@ -167,6 +167,12 @@ class HostCollector:
     def watched_for(self, host: str) -> float:
         return self._fleet[host].watched_for
 
+    def last_absent(self, host: str) -> float:
+        return self._fleet[host].last_absent
+
+    def ask(self, host: str, module: str) -> Any:
+        return self._fleet[host].ask(module)
+
     def evidence_dir(self, host: str) -> EvidenceDir:
         return self._folder.evidence_dir(self._measurement.id, host)
 

@@ -1,5 +1,6 @@
 """One host through one event: trigger it once, prove that it happened, and find the host again."""
 
+import math
 import threading
 import time
 from dataclasses import asdict
@@ -11,12 +12,12 @@ from ..evidence.directory import EvidenceDir
 from ..measures.base import Arrival
 from ..reasons import Reason
 from .rebuilt import keep_rebuilt
-from .transport.connection import Rebuilt, lies_on_our_side
+from .transport.absence import shows_absence
+from .transport.connection import Rebuilt
 from .transport.fleet import Fleet
 from .transport.known_hosts import WrongHostKey
 from .trigger import Failure, locate, missing_variables, trigger
 
-PROBE_SECONDS = 5.0
 RESUMED_PATIENCE = 30.0
 
 
@@ -35,7 +36,9 @@ class Outage:
         self._event = fleet.inventory.events[name]
         self._out, self._notices = out, notices
         self._failure: Failure | None = None
-        self._zero = 0.0  # the trigger, on the monotonic clock
+        self._zero = self._wall_zero = 0.0  # the trigger, on the monotonic clock and since 1970
+        self._handed_over = math.inf  # this and the next two are as in `Arrival`
+        self._last_absent, self._hindered = 0.0, False
 
     @property
     def begun(self) -> bool:
@@ -54,7 +57,10 @@ class Outage:
         if self._directory.has(["after"]):
             return Arrival(**self._directory.round("after").valid().facts["arrival"])
         if self.begun:
-            self._zero = time.monotonic() - (time.time() - self._directory.round("before").record["started"])
+            self._wall_zero = self._directory.round("before").record["started"]
+            self._zero = time.monotonic() - (time.time() - self._wall_zero)
+            if self._directory.has(["handed-over"]):
+                self._handed_over = self._directory.round("handed-over").facts["seconds"]
         else:
             self._begin(timeout)
         try:
@@ -80,32 +86,46 @@ class Outage:
         def set_off() -> None:
             host = self._connection.name
             self._failure = trigger(self._event, host, self._fleet.inventory.folder, timeout)
+            self._handed_over = min(self._handed_over, self._elapsed())
             if self._failure and self._failure.detail:
                 self._notices.append(f"the event {self._name} on {host} said: {self._failure.detail}")
 
-        self._zero = time.monotonic()
+        self._zero, self._wall_zero = time.monotonic(), time.time()
         # A provider's command may wait until the host is back, so the probes cannot wait for it.
         threading.Thread(target=set_off, daemon=True).start()
 
     def _elapsed(self) -> float:
-        return time.monotonic() - self._zero
+        # The monotonic clock stands still in a closed laptop, and the other may be set back.
+        return max(time.monotonic() - self._zero, time.time() - self._wall_zero)
 
     def _find(self, before: dict[str, Any], timeout: float) -> Arrival:
-        last_absent = 0.0
         deadline = 0 if self._event.manual else max(timeout, self._elapsed() + min(timeout, RESUMED_PATIENCE))
         while True:
             began, failed_already = self._elapsed(), self._failure
             obstacle = self._probe()
             if not obstacle and self._has_restarted(before):
-                return self._arrived(before, last_absent)
+                return self._arrived(before)
             if self._event.manual:
                 raise Waiting(obstacle.why if obstacle else Reason("not_restarted_yet", t"it has not restarted yet"))
-            if not lies_on_our_side(obstacle):
-                last_absent = began
-            if self._elapsed() > deadline or (failed_already and not obstacle):
-                return self._given_up(obstacle, last_absent)
+            self._note(began, obstacle)
+            if began > deadline or (failed_already and not obstacle):
+                return self._given_up(obstacle)
             if self._fleet.stopping.wait(min(0.2 + began / 200, 5)):
                 raise Stopped
+
+    def _note(self, began: float, obstacle: HostError | None) -> None:
+        """A probe found the old system, or none, or was hindered and shows nothing."""
+        self._hindered = obstacle is not None and not shows_absence(obstacle)
+        if not self._hindered:
+            self._last_absent = began
+            if obstacle:
+                self._handed_over = min(self._handed_over, self._elapsed())
+        if math.isfinite(self._handed_over) and not self._directory.has(["handed-over"]):
+            self._directory.put("handed-over", {"facts": {"seconds": self._handed_over}})
+
+    def _arrival(self, back: bool, seen: float, triggered: float) -> Arrival:
+        timed, handed_over = not self._event.manual, min(self._handed_over, seen)
+        return Arrival(back, self._last_absent, seen, triggered, timed, handed_over, self._hindered)
 
     def _probe(self) -> HostError | None:
         connection, event = self._connection, self._event
@@ -115,8 +135,7 @@ class Outage:
                 return HostError("locate_no_address", t"`locate` printed no address")
             connection.rebuilt = Rebuilt(connection.rebuilt.key, destination)
         try:
-            seconds = connection.host.entry.timeout
-            connection.reconnect(seconds if event.manual else min(seconds, PROBE_SECONDS), event.replaces_host)
+            connection.reconnect(event.replaces_host)
         except WrongHostKey as error:
             hint = Reason(
                 "event_new_key", t"{error.why}; if {self._name} brings a new key, give it `replaces_host: yes`"
@@ -137,15 +156,15 @@ class Outage:
             self._connection.close()  # a new key is trusted only with the new system that it belongs to
         return False
 
-    def _arrived(self, before: dict[str, Any], last_absent: float) -> Arrival:
+    def _arrived(self, before: dict[str, Any]) -> Arrival:
         seen, connection = self._elapsed(), self._connection
         if connection.host_key != before["key"] or connection.rebuilt.destination:
             connection.rebuilt = Rebuilt(connection.host_key, connection.rebuilt.destination)
             keep_rebuilt(self._out, connection.host, connection.rebuilt)
         triggered = time.time() - self._elapsed() + connection.clock_offset()
-        return Arrival(True, last_absent, seen, triggered, timed=not self._event.manual)
+        return self._arrival(True, seen, triggered)
 
-    def _given_up(self, obstacle: HostError | None, last_absent: float) -> Arrival:
+    def _given_up(self, obstacle: HostError | None) -> Arrival:
         """Only a host that went down on a good trigger, and stayed down, is the provider's failure."""
         event = self._name
         if obstacle:
@@ -162,4 +181,4 @@ class Outage:
             )
         if not isinstance(obstacle, Unreachable):
             raise Unmeasurable("unusable_after_event", t"after the event {event}, {obstacle.why}")
-        return Arrival(False, last_absent, self._elapsed(), 0, timed=True)
+        return self._arrival(False, self._elapsed(), 0)

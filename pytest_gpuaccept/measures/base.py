@@ -158,6 +158,12 @@ class Collector(Protocol):
     def watched_for(self, host: str) -> float:
         """For how many seconds the controller would have seen the host if it was up."""
 
+    def last_absent(self, host: str) -> float:
+        """When a login last showed the host to be away, on the controller's clock; 0 if none has."""
+
+    def ask(self, host: str, module: str) -> Any:
+        """The answer of an agent module's `ask`, which changes nothing on the host."""
+
 
 class Measure[M: Method]:
     """A subclass's docstring is the wording of its method, in the annex and the reference."""
@@ -234,13 +240,15 @@ class Measure[M: Method]:
 
 @dataclass(frozen=True)
 class Arrival:
-    """How a host came back from an event. Times are seconds after the event was triggered."""
+    """How a host came back from an event. Times are seconds after we began to trigger it."""
 
     back: bool
     last_absent: float  # the last probe that showed it was not back
     first_seen: float  # the first that found it, or the last one made
     triggered: float  # since 1970, on the host's new clock
     timed: bool  # a manual event is not
+    handed_over: float = 0.0  # by when the provider surely had the order: the trigger had ended, or the host was gone
+    hindered: bool = False  # since `last_absent`, a probe failed in a way that may be ours
 
 
 class EventMeasure[M: Method](Measure[M]):

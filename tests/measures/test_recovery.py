@@ -1,12 +1,23 @@
 import http.server
+import shutil
 import subprocess
 import threading
 import time
+from contextlib import closing
 
 import pytest
 from loopback_sshd import Sshd, new_key
 from restartable import restartable
 from support import clause, command, wait_until
+
+from pytest_gpuaccept.collect.transport.absence import shows_absence
+from pytest_gpuaccept.collect.transport.link import Link
+from pytest_gpuaccept.collect.transport.pipes import CommandPipe
+from pytest_gpuaccept.collect.transport.ssh import Ssh
+from pytest_gpuaccept.collect.transport.ssh_config import resolve
+from pytest_gpuaccept.errors import Unreachable
+from pytest_gpuaccept.measures.catalog.recovery import _mount_doubts
+from pytest_gpuaccept.verdict.reading import Label, Reading
 
 
 def drill(lease, require, id="1", **keys):
@@ -94,6 +105,72 @@ def test_our_own_lost_way_in_is_not_a_host_that_stays_away(lease, said, verdict)
     lease.hosts(entries=entries, python=python, events={"reboot": {"run": f"touch {lease.folder}/down"}})
     run = lease.measure(drill(lease, {"recovery_time": "1 s"}, timeout="3 s"), disrupt=True)
     assert run.case()["verdict"] == verdict
+
+
+@pytest.mark.parametrize(
+    ("said", "absent"),
+    [
+        ("", True),
+        ("No route to host", True),
+        ("ssh: connect to host gpu port 22: Connection timed out", True),
+        ("channel 0: open failed: connect failed: No route to host\nConnection closed by UNKNOWN port 65535", True),
+        ('Error from server (NotFound): pods "gpu" not found', True),
+        ("ssh: connect to host bastion port 22: Connection refused\nConnection closed by UNKNOWN port 65535", False),
+        ("The connection to the server localhost:8080 was refused", False),
+        ("ERROR: Reauthentication failed.\nConnection closed", False),
+        ("Name or service not known", False),
+        ("Please sign in again", False),
+    ],
+)
+def test_only_some_failures_show_that_the_host_is_away(said, absent):
+    assert shows_absence(Unreachable("ssh_unreachable", t"cannot reach it", said)) == absent
+
+
+def test_a_host_that_turns_users_away_while_it_boots_is_not_back(tmp_path):
+    (tmp_path / "banner").write_text("System is booting up. Unprivileged users are not permitted to log in yet.")
+    with Sshd(tmp_path / "sshd", f"Banner {tmp_path}/banner\n") as sshd:
+        (sshd.folder / "authorized_keys").write_text("")
+        with pytest.raises(Unreachable) as raised:
+            Ssh(sshd.ssh_config).open(resolve("gpu-01", sshd.ssh_config), 15, None, False)
+    assert shows_absence(raised.value)
+
+
+@pytest.mark.parametrize(("reached", "greeting"), [(True, "true"), (False, "echo Welcome"), (False, "true")])
+def test_a_host_that_has_answered_is_not_away_however_slow_the_login(reached, greeting):
+    with (
+        closing(CommandPipe(["sh", "-c", f"{greeting}; cat > /dev/null; true"])) as pipe,
+        pytest.raises(Unreachable) as raised,
+    ):
+        Link(pipe, None, {}, 0.3, reached)
+    assert shows_absence(raised.value) == (not reached and greeting == "true")
+
+
+@pytest.mark.parametrize("ours", ["trigger", "locate", "proxy"])
+def test_our_own_time_cannot_fail_a_limit(lease, ours):
+    """The host is away for half a second."""
+    late, config = f"{lease.folder}/late", lease.folder / "sshd" / "ssh_config"
+    with Sshd(lease.folder / "sshd") as sshd:
+        if ours == "trigger":
+            with_event(lease, "sleep 2.5")
+        else:
+            locate = {"locate": f"test ! -e {late} && echo 127.0.0.1:{sshd.port}"} if ours == "locate" else {}
+            with_event(lease, f"touch {late}; (sleep 3; rm {late}) & sleep 0.1", sshd=sshd, **locate)
+        if ours == "proxy":
+            relay = f"ssh -F {shutil.copy(config, lease.folder / 'direct')} -W %h:%p gpu-01"
+            proxy = lease.tool("proxy", f'#!/bin/sh\n[ -e {late} ] && echo sign in >&2 && exit 1\nexec "$@"', "proxy")
+            config.write_text(f"ProxyCommand {proxy} {relay}\n{config.read_text()}")
+        case = lease.measure(drill(lease, {"reachable_time": "2 s"}), disrupt=True).case()
+    assert (case["verdict"], case["value"] > 2.5) == ("inconclusive", True)
+
+
+@pytest.mark.parametrize(
+    ("kind", "received", "doubted"), [("fuse.rclone", 0, True), ("fuse.rclone", 105, False), ("zfs", 0, False)]
+)
+def test_data_that_came_from_a_copy_on_the_host_is_not_shown_to_be_kept(kind, received, doubted):
+    findings = {"data": Label("kept"), "verified_time": Reading.exact(1), "recovery_time": Reading.exact(1)}
+    mount = {"type": kind, "source": "store:", "devices": []}
+    findings |= _mount_doubts(findings, mount, 100, {"received": received, "sent": 0})
+    assert (bool(findings["data"].doubt), findings["recovery_time"].high > 1) == (doubted, doubted)
 
 
 @pytest.mark.parametrize("replaces_host", [True, False])

@@ -10,6 +10,7 @@ from typing import Any, Callable
 
 from .. import mounts, scratch
 from ..basics import Refusal
+from ..counters import Traffic
 from ..job import Job
 
 FILES = 8
@@ -63,24 +64,28 @@ def _check(job: Job) -> None:
     zero = time.monotonic() - (time.time() - args["triggered"])
     deadline = max(zero + args["timeout"], time.monotonic() + args["least_patience"])
 
-    def until(name: str, holds: Callable[[], bool]) -> bool:
+    def until(name: str, holds: Callable[[], bool | None]) -> bool:
+        """`holds` gives None where it ran out of time. That counts only at the deadline, as it may just be slow."""
         stage: dict[str, Any] = job.facts.setdefault(name, {"last_failed": None, "first_good": None})
         while True:
             began = time.monotonic()
-            if holds():
+            held = holds()
+            if held:
                 stage["first_good"] = time.monotonic() - zero
                 return True
-            stage["last_failed"] = began - zero
-            if time.monotonic() > deadline:
+            over = time.monotonic() > deadline
+            if over or held is not None:
+                stage["last_failed"] = began - zero
+            if over:
                 return False
             time.sleep(PAUSE_SECONDS + (began - zero) / 500)
 
     def verify() -> None:
         try:
             if until("mounted", lambda: _is_mounted(args["folder"], args["mount_point"])):
-                began = time.monotonic()
+                traffic, began = Traffic(), time.monotonic()
                 job.facts["files"] = {name: _hash(os.path.join(args["folder"], name)) for name in args["files"]}
-                job.facts["verifying_seconds"] = time.monotonic() - began
+                job.facts.update(verifying_seconds=time.monotonic() - began, traffic=traffic.since())
         except OSError as error:
             job.facts["unreadable"] = error.strerror
 
@@ -104,13 +109,13 @@ def _is_mounted(folder: str, mount_point: str) -> bool:
         return False
 
 
-def _is_ready(job: Job) -> bool:
+def _is_ready(job: Job) -> bool | None:
     del job.steps[int(bool(job.args["restore"])) :]  # only the last probe is kept
-    probe = job.shell("ready", job.args["ready"], 30)
+    probe = job.shell("ready", job.args["ready"], max(30, time.monotonic() - job.task.began))
     try:
         probe.wait()
     except Refusal:
-        return False
+        return None
     finally:
         job.stop_processes()
     if probe.exit in (126, 127):

@@ -2,7 +2,6 @@
 
 import contextlib
 import hashlib
-import re
 import threading
 import time
 from dataclasses import dataclass
@@ -10,6 +9,7 @@ from typing import Any
 
 from ...errors import HostError, Stopped, Unreachable
 from ...hosts.inventory import Host
+from .absence import shows_absence
 from .link import Link, OnFile, Refused
 from .pipes import CommandPipe, Pipe
 from .ssh_config import resolve
@@ -17,16 +17,6 @@ lazy from .fleet import Fleet
 
 CLOCK_PROBES = 5
 LONGEST_TRY = 120.0  # seconds; a longer gap between two tries means that the controller slept
-# As ssh, kubectl and srun word it. Their control planes stand between us and the host, as a jump host does.
-_OUR_SIDE = re.compile(
-    "jump host|network is unreachable|name resolution|no such host|connect(ion)? to the server|slurm controller"
-    r"|must be logged in to the server|from server \(forbidden\)|getting credentials|token (has |is )?expired",
-    re.IGNORECASE,
-)
-
-
-def lies_on_our_side(error: HostError | None) -> bool:
-    return bool(error and (error.why.has("jump_host") or _OUR_SIDE.search(error.complaints)))
 
 
 @dataclass(frozen=True)
@@ -45,6 +35,7 @@ class Connection:
         self.hello: dict[str, Any] = {}
         self.host_key = ""
         self.failure: HostError | None = None  # once set, every request raises it at once
+        self.last_absent = 0.0  # when the last login began that showed the host to be away, since 1970
         self._ssh_address = ""
         self._fleet = fleet
         self._link: Link | None = None
@@ -93,17 +84,14 @@ class Connection:
         while True:
             try:
                 reply = self.attempt(header, payload, on_file)
-                self._note_try(None)
+                self._note_try(watching=True)
                 return reply
-            except Unreachable as error:
-                self._note_try(error)
+            except HostError as error:
+                self._note_try(watching=shows_absence(error))
                 give_up_at = give_up_at or time.monotonic() + max(due_in, 0) + self.host.entry.rejoin
-                if self.failure or time.monotonic() > give_up_at:
+                if self.failure or time.monotonic() > give_up_at or not isinstance(error, Unreachable):
                     self.failure = error
                     raise
-            except HostError as error:
-                self.failure = error
-                raise
             if on_file:
                 on_file("", b"")
             if self._fleet.stopping.wait(pause) and pause > 1:
@@ -127,20 +115,20 @@ class Connection:
                     self.failure = error  # only a host that has answered once is worth waiting for
                 raise
 
-    def reconnect(self, timeout: float | None = None, any_new_key: bool = False) -> Link:
+    def reconnect(self, any_new_key: bool = False) -> Link:
         with self._lock:
             self.close()
             entry = self.host.entry
-            timeout = timeout or entry.timeout
             tag = hashlib.sha256(self.name.encode()).hexdigest()[:12]  # two names may lead to one machine
             settings = {"run": self._fleet.run_id, "host": tag, "workdir": entry.workdir, "path": entry.path}
             # Commands such as ssh and kubectl most likely all go through one server, so they are paced.
             with self._fleet.command_logins if entry.via else contextlib.nullcontext():
-                pipe = self._open_pipe(timeout, any_new_key)
+                began = time.time()
                 try:
-                    link = self._link = Link(pipe, entry.python, settings, timeout)
-                except BaseException:
-                    pipe.close()
+                    link = self._link = self._open_link(settings, any_new_key)
+                except HostError as error:
+                    if shows_absence(error):
+                        self.last_absent = began
                     raise
             self.hello, self.failure, self._has_tools = link.hello, None, False
             if self._fleet.closed:  # the run ended during this login, so nobody else would close it
@@ -153,11 +141,20 @@ class Connection:
         if link:
             link.close()
 
-    def _note_try(self, error: HostError | None) -> None:
+    def _note_try(self, watching: bool) -> None:
         now = time.time()  # unlike the monotonic clock, it goes on in a closed laptop
-        if now - self._last_try > LONGEST_TRY or lies_on_our_side(error):
+        if now - self._last_try > LONGEST_TRY or not watching:
             self._watching_since = now
         self._last_try = now
+
+    def _open_link(self, settings: dict[str, Any], any_new_key: bool) -> Link:
+        entry = self.host.entry
+        pipe = self._open_pipe(entry.timeout, any_new_key)
+        try:
+            return Link(pipe, entry.python, settings, entry.timeout, reached=not entry.via)
+        except BaseException:
+            pipe.close()
+            raise
 
     def _open_pipe(self, timeout: float, any_new_key: bool) -> Pipe:
         entry = self.host.entry

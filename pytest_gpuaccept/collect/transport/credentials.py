@@ -6,6 +6,7 @@ import copy
 import functools
 import io
 import os
+import re
 import socket
 from collections.abc import Iterator
 from pathlib import Path
@@ -15,7 +16,7 @@ from cryptography.hazmat.primitives import serialization
 from cryptography.hazmat.primitives.asymmetric import ec, ed25519, rsa
 from paramiko.agent import AgentSSH
 
-from ...errors import HostError
+from ...errors import HostError, Unreachable
 from ...reasons import Reason
 from .ssh_config import SshSettings
 
@@ -54,6 +55,10 @@ def authenticate(transport: paramiko.Transport, settings: SshSettings) -> None:
                 return
             if not transport.is_active():
                 break
+    # pam_nologin's words, which sshd sends before it hangs up. `get_banner` forgets them by then.
+    banner = ((transport.auth_handler and transport.auth_handler.banner) or b"").decode(errors="replace")
+    if closed := re.search("System is (booting up|going down)", banner):
+        raise Unreachable("ssh_no_logins_yet", t"{settings.hostname} takes no logins while it restarts", closed[0])
     locked = next((path for path in settings.files("identityfile") if path.is_file() and _load(path) is None), None)
     remedy = Reason("ssh_check_identity", t"check `User` and `IdentityFile`, or load a key with ssh-add")
     if locked:

@@ -21,7 +21,8 @@ OnFile = Callable[[str, bytes], None]
 
 
 class Link:
-    def __init__(self, pipe: Pipe, python: str | None, settings: dict[str, Any], timeout: float) -> None:
+    def __init__(self, pipe: Pipe, python: str | None, settings: dict[str, Any], timeout: float, reached: bool) -> None:
+        """`reached` says that the host has let us in already, which a command such as kubectl does not show."""
         self._pipe = pipe
         self._received = bytearray()
         self._silence = max(timeout, SILENCE_SECONDS)
@@ -29,9 +30,17 @@ class Link:
             pipe.stream.settimeout(timeout)
             with contextlib.suppress(OSError):  # one that has gone already may have said why
                 pipe.stream.sendall(bootstrap.script(python))
-            self._skip_greeting(time.monotonic() + 4 * timeout)
-            pipe.stream.sendall(bootstrap.bundle() + frames.encode(settings))
-            self.hello = frames.decode(self._read, 0)[0]
+            try:
+                self._skip_greeting(time.monotonic() + 4 * timeout)
+                reached = True
+                pipe.stream.sendall(bootstrap.bundle() + frames.encode(settings))
+                self.hello = frames.decode(self._read, 0)[0]
+            except TimeoutError:
+                if reached or self._received:
+                    raise Unreachable(
+                        "login_slow", t"the host stopped answering during the login; raise `timeout` if it is just slow"
+                    ) from None
+                raise Unreachable("login_silent", t"the host did not answer in time", pipe.complaints()) from None
 
     def request(self, header: dict[str, Any], payload: bytes = b"", on_file: OnFile | None = None) -> dict[str, Any]:
         with self._guarded():

@@ -58,18 +58,24 @@ class Ssh:
         self._jump_locks: dict[str, threading.RLock] = defaultdict(threading.RLock)
         self._jumps: dict[str, paramiko.Transport] = {}
         self._jump_failures: dict[str, tuple[float, HostError]] = {}
-        self._proxies: list[CommandPipe] = []
+        self._proxies: list[tuple[SshSettings, CommandPipe]] = []
         self._lock = threading.Lock()
 
     def open(self, settings: SshSettings, timeout: float, adopted_key: str | None, any_new_key: bool) -> SshPipe:
-        transport = self._log_in(settings, settings.get("proxyjump"), timeout, 0, adopted_key, any_new_key)
+        try:
+            transport = self._log_in(settings, settings.get("proxyjump"), timeout, 0, adopted_key, any_new_key)
+        except Unreachable as error:
+            for said in (proxy.complaints() for used_by, proxy in self._proxies if used_by is settings):
+                # Where a ProxyCommand is ssh, the host that it connects to is the jump host.
+                error.complaints = said.replace("connect to host", "connect to jump host") or error.complaints
+            raise
         with _explained(settings, transport):
             return SshPipe(transport, timeout)
 
     def close(self) -> None:
         for jump in list(self._jumps.values()):
             _hang_up(jump)
-        for proxy in self._proxies:
+        for _, proxy in self._proxies:
             proxy.close()
 
     def _log_in(
@@ -104,9 +110,16 @@ class Ssh:
     def _connect(self, settings: SshSettings, jump: paramiko.Transport | None, timeout: float) -> Any:
         address = (settings.hostname, settings.port)
         if jump:
-            return jump.open_channel("direct-tcpip", address, ("127.0.0.1", 0), timeout=timeout)
+            try:
+                return jump.open_channel("direct-tcpip", address, ("127.0.0.1", 0), timeout=timeout)
+            except (paramiko.SSHException, EOFError, OSError) as error:
+                if isinstance(error, paramiko.ChannelException) or _answers(jump, timeout):
+                    raise
+                _hang_up(jump)
+                raise Unreachable("jump_host_silent", t"the jump host stopped answering", "jump host") from None
         if command := settings.get("proxycommand"):
-            self._proxies.append(proxy := CommandPipe(["sh", "-c", "exec " + settings.expanded(command)]))
+            proxy = CommandPipe(["sh", "-c", "exec " + settings.expanded(command)])
+            self._proxies.append((settings, proxy))
             return proxy.stream
         connection = socket.create_connection(address, timeout)
         connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
@@ -135,6 +148,14 @@ class Ssh:
                     self._jump_failures[jumps] = (time.monotonic(), failure)
                     raise failure from None
             return self._jumps[jumps]
+
+
+def _answers(transport: paramiko.Transport, timeout: float) -> bool:
+    try:
+        transport.open_session(timeout=timeout).close()
+    except (paramiko.SSHException, EOFError, OSError) as error:
+        return isinstance(error, paramiko.ChannelException)  # a refusal is an answer
+    return True
 
 
 def _hang_up(transport: paramiko.Transport) -> None:

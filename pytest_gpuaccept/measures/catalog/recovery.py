@@ -3,17 +3,19 @@ from dataclasses import asdict, replace
 from typing import Any
 
 from ...errors import BadKey, Unmeasurable
+from ...evidence.record import Mount
 from ...evidence.round import Round
 from ...language.fields import Duration, Name, Size
 from ...language.limits import Range
 from ...language.metrics import Metric
 from ...language.text import quoted, suggest
 from ...language.units import TEXT, TIME, show
-from ...reasons import Reason
+from ...reasons import Reason, joined
 from ...verdict.reading import Findings, Label, Part, Reading, Unknown
 from ..base import Arrival, Collector, Context, EventMeasure, Footprint, JobSpec, PlannedRound
 from ..method import VOLUME_KEYS, Limits, VolumeMethod
 from ..roles import ShellCommand
+from ..storage.trust import why_copied, why_unflushed
 
 KEEP_SECONDS = 120 * 86400  # a manual event may take its time
 LEAST_PATIENCE = 5.0
@@ -41,8 +43,11 @@ class RecoveryMethod(VolumeMethod):
 class Recovery(EventMeasure[RecoveryMethod]):
     """Random data is written under the path and flushed, and its hashes are kept off the host. The event is triggered;
     a new boot id or a new process 1 proves that it happened. The host is probed until it is back, the mount is waited
-    for, and the data is read again. Each time runs from the trigger, and lies between the last failed probe and the
-    first good one. `erased` is what the tenant can see; it is not proof that the medium was sanitised."""
+    for, and the data is read again. Each time runs from the trigger, and lies between the last probe that showed
+    the host to be away and the first good one. The time that the trigger takes to reach the provider, a slow login and
+    a probe that fails on the tenant's side widen the interval, and cannot fail a limit. `erased` is what the tenant can
+    see; it is not proof that the medium was sanitised. Where the host may hold a copy of a remote volume, `kept` takes
+    data that is seen to come back over the network."""
 
     name = "recovery"
     method = RecoveryMethod
@@ -55,6 +60,12 @@ class Recovery(EventMeasure[RecoveryMethod]):
     )
     tried_on = "real sshd hosts in namespaces, powered off and rebuilt; no provider's API"
     location_keys = VOLUME_KEYS
+    revisions = (
+        Reason(
+            "recovery_own_time",
+            t"a slow login, a slow trigger and a failure on the tenant's side no longer count towards a breach",
+        ),
+    )
 
     def complete(self, method: RecoveryMethod, limits: Limits) -> RecoveryMethod:
         if method.states("repeats") and method.repeats > 1:
@@ -111,12 +122,16 @@ class Recovery(EventMeasure[RecoveryMethod]):
         arrival = Arrival(**evidence.facts["arrival"])
         first_seen = arrival.first_seen if arrival.back else None
         reachable = _between(arrival.last_absent, first_seen, Reason("the_host", t"the host"))
+        if arrival.hindered:
+            why = Reason(
+                "probes_hindered", t"the last probes failed in a way that may be ours; try `locate` and a login"
+            )
+            reachable = replace(reachable, doubt=why)
         findings: dict[str, Part] = {"reachable_time": reachable}
         if not arrival.back:
             why = Reason("host_not_back", t"the host did not come back, so its data could not be looked at")
-            return {**findings, **dict.fromkeys(_STAGES, reachable), "data": Unknown(why)}
-        check = evidence.beside("check")
-        if failure := check.failure:
+            findings |= {**dict.fromkeys(_STAGES, reachable), "data": Unknown(why)}
+        elif failure := (check := evidence.beside("check")).failure:
             findings |= dict.fromkeys(("data", *_STAGES), Unknown(failure))
         else:
             data = _data(evidence.beside("planting").facts["files"], check.facts)
@@ -125,12 +140,38 @@ class Recovery(EventMeasure[RecoveryMethod]):
                 delay = check.record["started"] - arrival.triggered - arrival.last_absent
                 stages = {name: _sooner_by(delay, part, reachable) for name, part in stages.items()}
             findings |= {"data": data, **stages}
-        if not arrival.timed:
-            why = Reason(
-                "event_untimed", t"nobody saw when a manual event began; trigger it with `run` or `http` to time it"
-            )
-            findings |= {name: part.may_be_lower(why) for name, part in findings.items() if isinstance(part, Reading)}
-        return dict(findings)
+            findings |= _mount_doubts(findings, evidence.mount, method.size, check.facts.get("traffic"))
+        return {name: _from_handover(part, arrival) for name, part in findings.items()}
+
+
+def _mount_doubts(
+    findings: dict[str, Part], mount: Mount, size: int, traffic: dict[str, float] | None
+) -> dict[str, Part]:
+    """A copy on the host shows neither that the volume kept the data, nor how fast it gives it back."""
+    data = findings["data"]
+    if not isinstance(data, Label):
+        return {}
+    if data.value != "kept":
+        return {"data": replace(data, note=joined(data.note, why_unflushed(mount)))}
+    if not (cached := why_copied(mount, size, traffic)):
+        return {}
+    why = Reason("read_back_from_copy", t"it was not seen to come back over the network, and {cached}")
+    read = {name: findings[name] for name in ("verified_time", "recovery_time")}
+    opened = {name: part.may_be_higher(why) for name, part in read.items() if isinstance(part, Reading)}
+    return {"data": replace(data, doubt=why), **opened}
+
+
+def _from_handover(part: Part, arrival: Arrival) -> Part:
+    """The provider's time begins when it has the order, and we know only by when that was."""
+    if not isinstance(part, Reading):
+        return part
+    if not arrival.timed:
+        return part.may_be_lower(
+            Reason("event_untimed", t"nobody saw when a manual event began; trigger it with `run` or `http` to time it")
+        )
+    taken = show(arrival.handed_over, TIME)
+    why = Reason("between_probes", t"the trigger took up to {taken}, and a probe takes as long as `locate` and a login")
+    return replace(part, low=max(part.low - arrival.handed_over, 0), doubt=part.doubt or why)
 
 
 def _check_data(collector: Collector, host: str, planned: PlannedRound, arrival: Arrival) -> None:

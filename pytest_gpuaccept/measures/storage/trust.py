@@ -184,6 +184,14 @@ def why_cached(
     return None
 
 
+def why_copied(mount: Mount, moved: float, traffic: Mapping[str, float] | None) -> Reason | None:
+    """Why a read may have come from this host's copy of a remote store. Kept on a disk, that outlives a restart."""
+    for cache in _caches(mount, Claim.BUFFERED_READS):
+        if cache.store == "network" and not (traffic and _got_past(cache, Claim.BUFFERED_READS, moved, traffic)):
+            return cache.why
+    return None
+
+
 def _got_past(cache: Cache, claim: Claim, moved: float, traffic: Mapping[str, float]) -> bool:
     reads, writes = bool(claim & READS), bool(claim & ~READS)
     if cache.store == "disk":
