@@ -2,6 +2,7 @@
 
 from collections.abc import Collection
 from dataclasses import dataclass
+from pathlib import Path
 
 from ..contract.model import Contract
 from ..errors import GpuacceptError
@@ -27,12 +28,12 @@ class Weakness:
     fix: str
 
 
-def weaknesses(contract: Contract, ignored: Collection[str] = ()) -> list[Weakness]:
+def weaknesses(contract: Contract, ignored: Collection[str] = (), folder: Path = Path()) -> list[Weakness]:
     """Warnings first, each kind in the file's order. A clause's variants make one weakness between them."""
     for name in ignored:
         if name not in RULES:
             raise GpuacceptError(f"--ignore: there is no rule {quoted(name)}; {suggest(name, RULES)}")
-    promises = Promises(contract)
+    promises = Promises(contract, folder)
     found: dict[object, Weakness] = {}
     for each in (rule for name, rule in RULES.items() if name not in ignored):
         for flaw in each.find(promises):

@@ -7,6 +7,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from functools import cached_property
+from pathlib import Path
 from typing import Any, Literal
 
 from ..agent.mounts import NETWORK_FILESYSTEMS
@@ -94,8 +95,9 @@ class Promise:
 
 
 class Promises:
-    def __init__(self, contract: Contract) -> None:
+    def __init__(self, contract: Contract, folder: Path) -> None:
         self.contract = contract
+        self.folder = folder  # that its files are relative to
         self._figures: dict[tuple[str, Dimension], list[float]] = {}
         self.all = [
             Promise(clause, terms, each.metric, each.limit)

@@ -1,6 +1,7 @@
 """A soak's rounds and reboots as one unbroken timeline, and the figures that say whether it was stable."""
 
 import math
+from collections import deque
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 
@@ -24,7 +25,8 @@ def timeline(known: Iterable[Span], start: float, end: float, every: float) -> l
 
     for span in (*known, Span(end, end, "missing")):
         begins, reached = min(max(span.start, start), end), spans[-1].end if spans else start
-        if begins - reached > SLACK * every:
+        slack = 0 if spans and spans[-1].kind == "outage" else SLACK * every  # an outage holds only what is known
+        if begins - reached > slack:
             add(Span(reached, begins, "missing", Reason("no_round", t"no round ran")))
         elif spans:
             begins = max(begins, spans[-1].start)
@@ -33,6 +35,24 @@ def timeline(known: Iterable[Span], start: float, end: float, every: float) -> l
             begins = start
         add(replace(span, start=begins, end=max(min(span.end, end), begins)))
     return spans
+
+
+def with_holes(spans: Sequence[Span], holes: Iterable[Span]) -> list[Span]:
+    """The timeline, with each hole in place of what it overlaps. Failed rounds and outages stay."""
+    waiting, pieces = deque(sorted(holes, key=lambda hole: hole.start)), []
+    for span in spans:
+        reached = span.start
+        while span.kind in ("good", "missing") and waiting and waiting[0].start < span.end:
+            hole = waiting[0]
+            start, end = max(hole.start, reached), min(hole.end, span.end)
+            if end > start:
+                pieces += [replace(span, start=reached, end=start), replace(hole, start=start, end=end)]
+                reached = end
+            if hole.end > span.end:
+                break
+            waiting.popleft()
+        pieces.append(replace(span, start=reached))
+    return timeline(pieces, spans[0].start, spans[-1].end, 0)
 
 
 def seconds_of(spans: Iterable[Span], *kinds: str) -> float:
@@ -47,8 +67,9 @@ def longest_outage(spans: Sequence[Span], every: float) -> Reading:
     low = value - every * bool(longest and longest[-1].kind == "bad")
     high = seconds_of(possible, "bad", "outage", "missing") + every * any(span.kind == "bad" for span in possible)
     doubt = Reason("coarse_rounds", t"a shorter `every` would narrow it")
-    if any(span.kind == "missing" for span in possible):
-        doubt = Reason("outage_unseen", t"an outage may lie in the time that was not covered")
+    if unseen := [span for span in possible if span.kind == "missing"]:
+        why = max(unseen, key=lambda span: span.end - span.start).why
+        doubt = Reason("outage_unseen", t"an outage may lie in the time that was not covered ({why})")
     return Reading(value, max(low, 0), max(high, value), doubt)
 
 

@@ -119,6 +119,11 @@ WEAK_AND_FIXED = [
     ("run-too-short", [ANY, soak("8 h")], [ANY, soak("3 d")]),
     ("too-few-samples", [inference({"ttft_p99": "2 s"}, requests=122)], [inference({"ttft_p99": "2 s"}, requests=123)]),
     ("too-few-samples", [inference({"error_rate": "0.1%"})], [inference({"error_rate": "0.1%"}, requests=334)]),
+    (
+        "rounds-outlast-every",
+        [io(FLOOR, duration="5 min"), soak("3 d")],
+        [io(FLOOR, duration="5 min"), soak("3 d", "10 min")],
+    ),
     ("too-few-samples", [ANY, soak("3 d", "1 h")], [ANY, soak("3 d", "30 min")]),
     ("no-persistence", [io(FLOOR), recovery("/database", data="kept")], [io(FLOOR), recovery(data="erased")]),
     ("no-recovery-time", [recovery(data="kept")], [recovery(recovery_time="10 min")]),

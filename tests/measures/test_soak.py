@@ -10,13 +10,17 @@ import pytest
 from restartable import restartable
 from support import clause, command, wait_until
 
+from pytest_gpuaccept.agent.boots import opened_at
 from pytest_gpuaccept.errors import Mistakes
+from pytest_gpuaccept.measures.base import Footprint
 from pytest_gpuaccept.measures.soaking.legs import Leg
+from pytest_gpuaccept.measures.soaking.pace import Lap, pace_of
 from pytest_gpuaccept.measures.soaking.tally import new_errors
 from pytest_gpuaccept.verdict.reading import Reading, Span
-from pytest_gpuaccept.verdict.timeline import drift_of, longest_outage, seconds_of, timeline
+from pytest_gpuaccept.verdict.timeline import drift_of, longest_outage, seconds_of, timeline, with_holes
 
 STABLE = {"rounds_passed": "99%", "coverage": "99%", "longest_outage": "0.1 s", "restarts": "0"}
+CHECKPOINT = Footprint(0.016, 8e6)
 
 
 def soak(require, duration="3 s", every="0.25 s", repeat="1"):
@@ -125,8 +129,92 @@ def test_a_job_that_ended_unwatched_is_only_missing_time(lease, rebooted, restar
 def test_an_unwatched_outage_takes_a_sudden_end_and_a_log_of_boots(logged, quit, seconds):
     earlier = Leg(None, {"boot_id": "a", "alive": 100, **quit})
     later = Leg(None, {"boot_id": "b", "boots": [200], "began": 900, "watched_for": 1, "boots_are_logged": logged})
-    (outage,), whole = earlier.outages_before(later, heartbeat=5)
-    assert (outage.end - outage.start, whole) == (seconds, bool(seconds))
+    spans, whole = earlier.outages_before(later, heartbeat=5)
+    assert (seconds_of(spans, "outage"), seconds_of(spans, "missing"), whole) == (seconds, 100 - seconds, bool(seconds))
+
+
+@pytest.mark.parametrize(
+    ("signs", "ends"),
+    [
+        ({"watched_for": 1000, "last_absent": 260, "logins_from": 230}, 260),
+        ({"watched_for": 1000, "last_absent": 210, "logins_from": 230}, 230),
+        ({"watched_for": 10, "last_absent": 295, "logins_from": 230}, 230),  # it may have been up in between
+        ({"watched_for": 10}, 200),
+    ],
+)
+def test_an_outage_ends_at_the_last_sign_that_nobody_could_log_in(signs, ends):
+    later = Leg(None, {"boot_id": "b", "boots": [200], "began": 300, "boots_are_logged": True, **signs})
+    spans, _ = Leg(None, {"boot_id": "a", "alive": 100}).outages_before(later, heartbeat=5)
+    outage = longest_outage(timeline([Span(0, 1000, "good"), *spans, Span(310, 1310, "good")], 0, 1310, 1000), 1000)
+    assert (outage.low, outage.high) == (ends - 105, 210)
+
+
+@pytest.mark.parametrize(
+    ("times", "root", "opened"),
+    [
+        ([5, 40, 20, 30, 30, 0, 0], False, 30),
+        ([5, 0, 20, 30, 0, 0, 0], False, 30),  # still booting
+        ([5, 40, 20, 9000, 0, 0, 0], False, 20),  # sshd was restarted
+        ([5, 40, 20, 35, 0, 4, 0], False, 20),  # sshd started at the first login
+        ([5, 40, 20, 10, 0, 0, 0], True, 10),
+    ],
+)
+def test_only_the_steps_of_the_boot_hold_logins_back(times, root, opened):
+    assert opened_at(times, root) == opened
+
+
+def laps(*lengths, every=2):
+    started = 0
+    for length in lengths:
+        yield Lap(started, started + length, "good")
+        started += max(length, every)
+
+
+@pytest.mark.parametrize(
+    ("lengths", "part", "seconds", "hung"),
+    [
+        ((0.2, 14, 0.2, 0.3), CHECKPOINT, 2, 1),
+        ((0.2, 6, 6, 6), CHECKPOINT, 2, 3),
+        ((6, 6, 6), CHECKPOINT, 2, 3),
+        ((20,), Footprint(), 2, 1),
+        ((6, 6.5, 7), Footprint(), 6, 0),
+        ((6, 6.5), Footprint(5), 6, 0),
+    ],
+)
+def test_a_round_that_hung_is_told_from_rounds_that_are_long(lengths, part, seconds, hung):
+    pace = pace_of(list(laps(*lengths)), 2, [part], end=100)
+    assert (pace.seconds, len(pace.hangs), bool(pace.overdue)) == (seconds, hung, bool(hung))
+
+
+def test_writing_the_working_set_is_no_hang():
+    rounds = [Lap(0, 200, "good", prepared=True), Lap(600, 660, "good")]
+    assert not pace_of(rounds, 600, [Footprint(90, 32e9)], end=1200).hangs
+
+
+def test_the_rounds_that_were_due_during_a_hang_are_not_forgotten(lease):
+    hanging = counting(lease, "100")
+    hanging["method"]["run"] += "; [ $n != 4 ] || sleep 2.5"
+    run = lease.measure(hanging, soak({**STABLE, "rounds_passed": "60%", "longest_outage": "2 s"}, "3.5 s"))
+    assert stability(run) == ["inconclusive", "inconclusive", "pass"]
+    assert run.case("soak", "coverage")["value"] < 0.4
+
+
+def test_rounds_that_outlast_every_are_sound(lease):
+    limits = {"rounds_passed": "100%", "longest_outage": "1 s", "restarts": "0"}
+    assert (
+        stability(lease.measure(command("1", "sleep 0.4; echo 1", "1"), soak(limits, "2 s", "0.1 s"))) == ["pass"] * 3
+    )
+
+
+def test_a_pause_between_two_rounds_is_not_covered():
+    spans = with_holes([Span(0, 600, "good"), Span(600, 700, "bad")], Leg(None, {"pauses": [[100, 650]]}).pauses())
+    assert [(span.kind, span.end) for span in spans] == [("good", 100), ("missing", 600), ("bad", 700)]
+
+
+@pytest.mark.parametrize(("clock", "boot", "lost"), [(3049.9, "a", 0), (2750, "a", 300), (10, "b", 0)])
+def test_a_clock_that_stood_still_is_noticed(clock, boot, lost):
+    leg = Leg(None, {"boot_id": "a", "began": 1000, "clock": 50})
+    assert leg.time_lost(4000, {"boot_id": boot, "clock": clock}) == lost
 
 
 @pytest.mark.parametrize("detour", ["deselected", "unreachable"])

@@ -7,6 +7,7 @@ from pathlib import Path
 
 from ...language.limits import Range
 from ...language.units import BANDWIDTH, IOPS, SIZE, TIME, show, show_exactly
+from ...measures.base import Context
 from ...measures.method import TimedMethod
 from ...verdict.intervals import TAIL
 from ..promises import Flaw, Promise, Promises, grouped, rule
@@ -138,6 +139,28 @@ def run_too_short(promises: Promises) -> Iterator[Flaw]:
         if claim and method.duration < claim[1] * (1 - 1e-9):
             problem = f"a run of {_time(method.duration)} cannot show {claim[0]}"
             yield Flaw(promise, problem, f"raise `duration` to {_time(claim[1])} or more", promise.at("duration"))
+
+
+@rule("warning")
+def rounds_outlast_every(promises: Promises) -> Iterator[Flaw]:
+    """A soak's round takes longer than `every`. The rounds then follow each other with no pause, there are fewer than
+    the clause seems to say, and one that is slow leaves the next unproven."""
+    contract = promises.contract
+    context = Context(promises.folder, contract.terms)
+    for promise in promises.of("soak"):
+        method = promise.method(SoakMethod)
+        repeated = [terms for each in promise.terms.measure.repeated(method) for terms in contract.terms(each)]
+        # The footprint of a timed load includes its preparation, which only the first round needs.
+        seconds = sum(
+            each.method.duration
+            if isinstance(each.method, TimedMethod)
+            else terms.measure.footprint(each.method, context).seconds
+            for terms in repeated
+            for each in terms.rounds
+        )
+        if seconds > method.every:
+            problem = f"a round takes about {_time(seconds)}, and one is due every {_time(method.every)}"
+            yield Flaw(promise, problem, f"raise `every` to {_time(1.5 * seconds)} or more", promise.at("every"))
 
 
 @rule("warning")

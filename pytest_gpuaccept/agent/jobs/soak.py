@@ -7,16 +7,15 @@ import gzip
 import json
 import math
 import os
-import struct
 import threading
 import time
 from typing import Any
 
-from .. import signals, spool
-from ..basics import Interrupted, Refusal, identity, list_folder, read_text, write_json
-from ..counters import TICKS_A_SECOND
+from .. import boots, signals, spool
+from ..basics import Interrupted, Refusal, identity, list_folder, write_json
 from ..job import Job
 from ..rounds import run_round
+from ..site import Site
 from ..turn import taking_turn
 
 LOG = "rounds.jsonl.gz"
@@ -24,6 +23,16 @@ LARGEST_LOG = 256 << 20
 LARGEST_FILE = 4 << 20
 GPU_LOOK_SECONDS = 300
 BOOT_SECONDS = 60  # between the start of process 1 and the record of it
+PAUSE_SECONDS = 2  # a heartbeat that wakes this late was not running
+MOST_PAUSES = 1000
+
+
+def ask(site: Site, args: dict[str, Any]) -> dict[str, Any]:
+    return {**identity(), "clock": _clock()}
+
+
+def _clock() -> float:
+    return time.clock_gettime(time.CLOCK_BOOTTIME)  # unlike the monotonic clock, it goes on in a suspended host
 
 
 def run(job: Job) -> None:
@@ -39,7 +48,9 @@ def run(job: Job) -> None:
             time.sleep(max(min(due, leg.end) - leg.now(), 0))
             if max(due, leg.now()) >= leg.end - 1e-6:
                 return
-            leg.record({"started": leg.now(), "clauses": [leg.run(plans) for plans in args["clauses"]]})
+            started, kept = leg.now(), leg.kept()
+            clauses = [leg.run(plans) for plans in args["clauses"]]
+            leg.record({"started": started, "clauses": clauses, "prepared": leg.kept() > kept})
             slot = max(slot + 1, math.floor((leg.now() - leg.origin) / args["every"]))
 
 
@@ -49,7 +60,8 @@ class _Leg:
     def __init__(self, job: Job) -> None:
         self._job = job
         self._epoch: float = time.time() - job.args["clock_offset"]
-        self._began = time.monotonic()
+        self._began = _clock()
+        self._pauses: list[tuple[float, float]] = []
         self.origin: float = job.args["origin"] or self._epoch
         self.end: float = self.origin + job.args["duration"]
         self._rounds = 0
@@ -57,16 +69,20 @@ class _Leg:
         self._heart = threading.Thread(target=self._beat, daemon=True)
 
     def __enter__(self) -> None:
-        uptime = float(read_text("/proc/uptime").split()[0])
-        booted = self._epoch - uptime + int(identity()["init_started"] or 0) / TICKS_A_SECOND
-        logged = [each - self._job.args["clock_offset"] for each in _logged_boots()]
+        booted = self.now() - boots.age(1)
+        logged = [each - self._job.args["clock_offset"] for each in boots.logged_boots()]
+        watched_for = self._job.args["watched_for"] + time.monotonic() - self._job.task.began
+        logins_age = boots.logins_age(self._job) if self._job.args["origin"] else None
         self._state = {
             **identity(),
             "origin": self.origin,
             "began": self._epoch,
             "boots": [each for each in logged if self.origin < each < booted - BOOT_SECONDS] + [booted],
             "boots_are_logged": any(abs(each - booted) <= BOOT_SECONDS for each in logged),
-            "watched_for": self._job.args["watched_for"] + self._began - self._job.task.began,
+            "watched_for": watched_for,
+            "last_absent": self._job.args["last_absent"],
+            "logins_from": 0 if logins_age is None else self.now() - logins_age,
+            "clock": self._began,
         }
         self._write_state()
         self._heart.start()
@@ -79,7 +95,11 @@ class _Leg:
             self._write_state()
 
     def now(self) -> float:
-        return self._epoch + time.monotonic() - self._began
+        return self._epoch + _clock() - self._began
+
+    def kept(self) -> int:
+        """How many arms hold something, such as a working set, that their later rounds need not prepare."""
+        return sum(map(bool, self._job.task.kept.values()))
 
     def run(self, plans: list[dict[str, Any]]) -> list[dict[str, str]]:
         """The files of each of one clause's rounds."""
@@ -115,24 +135,19 @@ class _Leg:
             os.fsync(log.fileno())
 
     def _beat(self) -> None:
-        while not self._over.wait(self._job.args["heartbeat"]):
+        over = False
+        while not over:
+            due = self.now() + self._job.args["heartbeat"]
+            over = self._over.wait(self._job.args["heartbeat"])
+            if self.now() - due > PAUSE_SECONDS:
+                self._pauses.append((due - self._job.args["heartbeat"], self.now()))
+                self._pauses = sorted(self._pauses, key=lambda each: each[0] - each[1])[:MOST_PAUSES]
             with contextlib.suppress(OSError):
                 self._write_state()
 
     def _write_state(self) -> None:
-        state = {**self._state, "alive": self.now(), "rounds": self._rounds}
+        state = {**self._state, "alive": self.now(), "rounds": self._rounds, "pauses": self._pauses}
         write_json(os.path.join(self._job.folder, "leg.json"), state, flushed=True)
-
-
-def _logged_boots() -> list[float]:
-    """A host may have restarted several times before anybody looked."""
-    record, boot = struct.Struct("h338xi40x"), 2  # utmp's type and seconds
-    try:
-        with open("/var/log/wtmp", "rb") as file:
-            log = file.read(record.size * 100_000)
-    except OSError:
-        return []
-    return [when for kind, when in record.iter_unpack(log[: len(log) - len(log) % record.size]) if kind == boot]
 
 
 def _content(path: str) -> str:

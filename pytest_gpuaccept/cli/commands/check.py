@@ -24,7 +24,9 @@ def command(
     It needs no hosts file and logs in nowhere. A mistake gives status 4.
     """
     plan, _ = open_early(contract, hosts)
-    found = weaknesses(plan.contract, [name.strip() for names in ignore or () for name in names.split(",")])
+    found = weaknesses(
+        plan.contract, [name.strip() for names in ignore or () for name in names.split(",")], plan.folder
+    )
     warnings = sum(each.level == "warning" for each in found)
     if stale := stale_annex(contract, plan.contract.file.content):
         warn(stale)

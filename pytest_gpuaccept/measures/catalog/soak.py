@@ -1,4 +1,6 @@
+import contextlib
 import itertools
+import time
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Annotated, Any
@@ -12,15 +14,16 @@ from ...language.limits import Range
 from ...language.metrics import Metric
 from ...language.text import listed
 from ...language.units import COUNT, SHARE, TIME, show
-from ...reasons import Reason
+from ...reasons import Reason, joined
 from ...verdict.reading import Findings, Reading, Span, Unknown
-from ...verdict.timeline import longest_outage, seconds_of, timeline
+from ...verdict.timeline import longest_outage, seconds_of, timeline, with_holes
 from .. import registry
 from ..arms import read_arm
 from ..base import Collector, Context, Footprint, JobSpec, Measure, Terms
 from ..method import Limits, Method
 from ..roles import Role
 from ..soaking.legs import Leg, legs_of, rounds_of
+from ..soaking.pace import Pace, pace_of
 from ..soaking.tally import Tally, new_errors
 
 MOST_ROUNDS = 50_000
@@ -51,10 +54,12 @@ class SoakMethod(Method):
 
 class Soak(Measure[SoakMethod]):
     """The named clauses are repeated on each host at a fixed interval, by a job that needs no connection. A round
-    passes when all their guaranteed limits are met. A reboot is an outage from the first missed heartbeat until the
-    host has booted, if a controller was watching, or the host went down suddenly and logs its boots. Other time in
-    which no round ran, or a round proved nothing, is missing coverage: it counts neither for the provider nor
-    against."""
+    passes when all their guaranteed limits are met. A reboot is an outage until the host takes logins again, as far as
+    the host or the controller's probes show. It counts from the first missed heartbeat if a controller was watching, or
+    the host went down suddenly and logs its boots, and otherwise from the boot. Other time in which no round ran, a
+    round proved nothing or hung, or the host was paused, is missing coverage: it counts neither for the provider nor
+    against, and nor do the rounds that were due in it. A round hung if it took over a second more than one and a half
+    times the usual. Rounds that usually take longer than the interval follow each other with no pause."""
 
     name = "soak"
     method = SoakMethod
@@ -68,6 +73,12 @@ class Soak(Measure[SoakMethod]):
     )
     tried_on = "real hosts in namespaces for minutes, with reboots; 72 hours only as generated evidence"
     unattended = False
+    revisions = (
+        Reason(
+            "soak_hangs_and_logins",
+            t"an outage lasts until logins are possible, and a hung round or a paused host is missing coverage",
+        ),
+    )
 
     def complete(self, method: SoakMethod, limits: Limits) -> SoakMethod:
         if method.repeats > 1:
@@ -109,7 +120,11 @@ class Soak(Measure[SoakMethod]):
             if len(rivals[host]) > 1:
                 raise Unmeasurable("soak_rivals", t"{listed(rivals[host])} {SHARE_STORAGE}")
             legs = self._run_legs(collector, host, planned.name, planned.method)
-            collector.store(host, planned.name, {"legs": legs})
+            facts: dict[str, float] = {"legs": legs}
+            if last := collector.stored(host, f"{planned.name}.leg{legs}"):
+                with contextlib.suppress(Unmeasurable):  # what the legs proved still stands
+                    facts["time_lost"] = Leg.of(last).time_lost(time.time(), collector.ask(host, "jobs.soak"))
+            collector.store(host, planned.name, facts)
 
         collector.at_once(soak, collector.hosts)
 
@@ -120,8 +135,8 @@ class Soak(Measure[SoakMethod]):
         def run_leg(leg_name: str) -> Round:
             # A host that has just booted may have its clock wrong.
             args = {"origin": origin, "clock_offset": collector.clock_offset(host)}
-            leg_job = replace(job, args=job.args | args | {"watched_for": collector.watched_for(host)})
-            return collector.run(host, leg_job, leg_name, setup=method.setup)
+            args |= {"watched_for": collector.watched_for(host), "last_absent": collector.last_absent(host)}
+            return collector.run(host, replace(job, args=job.args | args), leg_name, setup=method.setup)
 
         for number in range(1, MOST_LEGS + 1):
             try:
@@ -167,18 +182,29 @@ class Soak(Measure[SoakMethod]):
         known = [leg for leg in legs if leg.state]
         if not known:
             raise Unmeasurable.because(legs[-1].evidence.failure or Reason("soak_empty", t"the soak left no evidence"))
-        tally, looks = Tally(self._terms(method, context), context, method.every), []
+        repeated = self._terms(method, context)
+        tally, looks = Tally(repeated, context, method.every), []
         start, reboots, all_seen = known[0].state["origin"], 0, True
         end = start + method.duration
         for earlier, leg in zip([None, *known], known, strict=False):
             outages, seen = earlier.outages_before(leg, method.heartbeat) if earlier else ([], True)
             tally.spans += outages
-            reboots += sum(span.start < end for span in outages)
+            reboots += sum(span.kind == "outage" and span.start < end for span in outages)
             all_seen &= seen
             for entry in leg.entries():
                 tally.add(entry) if "clauses" in entry else looks.append(_gpu_findings(entry["gpus"], context))
         spans = timeline(tally.spans, start, end, method.every)
-        figures = _figures(method, tally, spans)
+        pace = pace_of(tally.laps, method.every, _footprints(repeated, context), end)
+        holes = [*pace.hangs, *(pause for leg in known for pause in leg.pauses())]
+        passed = _rounds_passed(method, tally, spans, pace)
+        spans = with_holes(spans, holes)
+        figures = {
+            "rounds_passed": passed,
+            "coverage": _coverage(method, spans),
+            "longest_outage": longest_outage(spans, pace.seconds),
+        }
+        if lost := rounds[0].facts.get("time_lost"):
+            figures = _with_time_lost(figures, lost, method.duration)
         restarts = Reading.exact(reboots) if all_seen else Reading.exact(reboots).may_be_higher(UNWATCHED)
         gpu_errors = new_errors(looks)
         if len(known) < len(legs) or legs[-1].evidence.failure:
@@ -214,21 +240,41 @@ def _gpu_findings(stored: list[dict[str, str]], context: Context) -> Findings:
         return {"uncorrected_errors": Unknown(error.why)}
 
 
-def _figures(method: SoakMethod, tally: Tally, spans: list[Span]) -> dict[str, Reading]:
-    good, bad = tally.kinds["good"], tally.kinds["bad"] + round(seconds_of(spans, "outage") / method.every)
+def _rounds_passed(method: SoakMethod, tally: Tally, spans: list[Span], pace: Pace) -> Reading:
+    good, bad = tally.kinds["good"], tally.kinds["bad"] + round(seconds_of(spans, "outage") / pace.seconds)
     missing = seconds_of(spans, "missing")
-    unproven = max(tally.kinds["missing"], round(missing / method.every))
+    unproven = max(tally.kinds["missing"], round(missing / pace.seconds)) + round(pace.overdue / pace.seconds)
     due = max(good + bad + unproven, 1)
     why = tally.first_doubt or Reason("no_round_for", t"no round ran for {show(missing, TIME)}")
+    if pace.overdue > missing:
+        why = max(pace.hangs, key=lambda span: span.end - span.start).why or why
     doubt = Reason("rounds_unproven", t"{unproven:,} rounds proved nothing ({why})") if unproven else None
     if unproven == 1:
         doubt = Reason("round_unproven", t"1 round proved nothing ({why})")
     note = Reason("rounds_passed", t"{good:,} of {due:,} rounds")
-    passed = Reading(good / due, good / due, (good + unproven) / due, doubt, note=note)
-    coverage = Reading.exact(1 - missing / method.duration)
-    if missing:
-        coverage = coverage.may_be_higher(Reason("coverage_ours", t"the shortfall is ours, not the provider's ({why})"))
-    return {"rounds_passed": passed, "coverage": coverage, "longest_outage": longest_outage(spans, method.every)}
+    if pace.seconds > method.every:
+        note = Reason("rounds_back_to_back", t"{note}, which at {show(pace.seconds, TIME)} each outlast `every`")
+    return Reading(good / due, good / due, (good + unproven) / due, doubt, note=note)
+
+
+def _coverage(method: SoakMethod, spans: list[Span]) -> Reading:
+    coverage = Reading.exact(1 - seconds_of(spans, "missing") / method.duration)
+    if gaps := [span for span in spans if span.kind == "missing"]:
+        why = max(gaps, key=lambda span: span.end - span.start).why
+        return coverage.may_be_higher(
+            Reason("coverage_unknown", t"nothing shows that the provider is at fault ({why})")
+        )
+    return coverage
+
+
+def _with_time_lost(figures: dict[str, Reading], lost: float, duration: float) -> dict[str, Reading]:
+    """The host's own timeline does not show that time, so nobody knows where it lies."""
+    why = Reason("clock_stood_still", t"the host's clock lost {show(lost, TIME)}, as that of a paused machine does")
+    shown, outage = duration / (duration + lost), figures["longest_outage"]
+    opened = {
+        name: replace(each, low=each.low * shown, doubt=joined(each.doubt, why)) for name, each in figures.items()
+    }
+    return opened | {"longest_outage": replace(outage, high=outage.high + lost, doubt=joined(outage.doubt, why))}
 
 
 def _with_lost_legs(figures: dict[str, Reading], restarts: Reading) -> tuple[dict[str, Reading], Reading]:

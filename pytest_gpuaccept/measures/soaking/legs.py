@@ -6,7 +6,7 @@ import io
 import json
 import zlib
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from ...errors import Unmeasurable
@@ -16,6 +16,7 @@ from ...reasons import Reason
 from ...verdict.reading import Span
 
 LONGEST_ENTRY = 256 << 20
+CLOCK_SECONDS, CLOCK_DRIFT = 1.0, 1e-4  # by which two sound clocks may differ, and at what rate
 
 
 @dataclass(frozen=True)
@@ -37,9 +38,23 @@ class Leg:
         ):
             yield from map(json.loads, iter(lambda: log.readline(LONGEST_ENTRY), b""))
 
+    def pauses(self) -> list[Span]:
+        why = Reason("soak_paused", t"the host, or our job on it, was paused")
+        return [Span(start, end, "missing", why) for start, end in self.state.get("pauses", ())]
+
+    def time_lost(self, now: float, host: dict[str, Any]) -> float:
+        """For how long the host's clock has stood still since this leg began, as that of a paused virtual machine
+        does. `host` is what the host said just after `now`."""
+        if "clock" not in self.state or host["boot_id"] != self.state["boot_id"]:
+            return 0.0
+        gone = now - self.state["began"]
+        lost: float = gone - (host["clock"] - self.state["clock"])
+        return lost if lost > CLOCK_SECONDS + CLOCK_DRIFT * gone else 0.0
+
     def outages_before(self, later: Leg, heartbeat: float) -> tuple[list[Span], bool]:
-        """An outage for each known restart, and whether those are all. Only the first has a known start: the first
-        missed heartbeat, if the restart is what ended this leg."""
+        """An outage for each known restart, and whether those are all. Each holds only the time in which the host is
+        known to have taken no login. The first begins at the first missed heartbeat, if the restart is what ended this
+        leg. The last ends at the last sign that the host was not yet open."""
         if all(self.state[sign] == later.state[sign] for sign in ("boot_id", "init_started")):
             return [], True
         first, *rest = [each for each in later.state["boots"] if each > self.state["alive"]] or [self.state["alive"]]
@@ -47,8 +62,12 @@ class Leg:
         # Otherwise the job may have been ended long before, as some hosts do at a logout, or short restarts missed.
         seen = watched or (later.state["boots_are_logged"] and "quit" not in self.state)
         down = min(self.state["alive"] + heartbeat, first) if seen and not self.state.get("quit") else first
-        outage = Span(down, first, "outage", Reason("host_down", t"the host was down"))
-        return [outage, *(Span(each, each, "outage") for each in rest)], seen
+        why = Reason("host_down", t"the host was down")
+        *outages, last = Span(down, first, "outage", why), *(Span(each, each, "outage", why) for each in rest)
+        signs = later.state.get("logins_from", 0), later.state.get("last_absent", 0) if watched else 0
+        last = replace(last, end=max((last.end, *(each for each in signs if each <= later.state["began"]))))
+        unseen = Span(self.state["alive"], down, "missing", Reason("going_down", t"the host may have been down"))
+        return [unseen, *outages, last], seen
 
 
 def legs_of(evidence: Round) -> list[Leg]:

@@ -12,6 +12,7 @@ from ...verdict.timeline import drift_of
 from ..arms import comparable, read_arm
 from ..base import Context, Terms
 from .legs import rounds_of
+from .pace import Lap
 
 _KINDS = {"pass": "good", "fail": "bad"}
 
@@ -19,6 +20,7 @@ _KINDS = {"pass": "good", "fail": "bad"}
 class Tally:
     def __init__(self, repeated: list[Terms], context: Context, every: float) -> None:
         self.spans: list[Span] = []
+        self.laps: list[Lap] = []
         self.kinds: Counter[str] = Counter()
         self.first_doubt: Reason | None = None
         self._repeated, self._context, self._every = repeated, context, every
@@ -36,6 +38,7 @@ class Tally:
         kind = _KINDS.get(verdict, "missing")
         self.kinds[kind] += 1
         self.first_doubt = self.first_doubt or (why if kind == "missing" else None)
+        self.laps.append(Lap(entry["started"], entry["ended"], kind, entry.get("prepared", False)))
         ends = max(entry["started"] + self._every, entry["ended"])
         self.spans.append(Span(entry["started"], ends, kind, None if kind == "good" else why))
 
