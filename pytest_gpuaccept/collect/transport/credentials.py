@@ -56,7 +56,7 @@ def authenticate(transport: paramiko.Transport, settings: SshSettings) -> None:
             if not transport.is_active():
                 break
     # pam_nologin's words, which sshd sends before it hangs up. `get_banner` forgets them by then.
-    banner = ((transport.auth_handler and transport.auth_handler.banner) or b"").decode(errors="replace")
+    banner = repr(transport.auth_handler and transport.auth_handler.banner)
     if closed := re.search("System is (booting up|going down)", banner):
         raise Unreachable("ssh_no_logins_yet", t"{settings.hostname} takes no logins while it restarts", closed[0])
     locked = next((path for path in settings.files("identityfile") if path.is_file() and _load(path) is None), None)
