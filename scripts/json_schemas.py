@@ -15,6 +15,7 @@ Schema = dict[str, Any]
 DIALECT = "https://json-schema.org/draft/2020-12/schema"
 SCALAR = {"type": ["string", "number", "boolean"]}
 VALUES = {"type": "array", "items": SCALAR, "minItems": 1}
+ANCHORS = {"patternProperties": {r"^([xX]-|\.)": {}}}
 LIMIT = {"anyOf": [SCALAR, VALUES, {"type": "object", "additionalProperties": {"anyOf": [SCALAR, VALUES]}}]}
 # These hold for converted values in base units, and not for what is written.
 _NOT_AS_WRITTEN = {"title", "default", "minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum", "gt", "ge", "le"}
@@ -31,7 +32,7 @@ def contract_schema() -> Schema:
     keys["method"]["type"] = ["object", "null"]
     keys["require"]["minProperties"] = 1
     clause["allOf"] = [_for_measure(registry.find(name), definitions) for name in registry.names()]
-    return {"$schema": DIALECT, "title": "A pytest-gpuaccept contract", **top, "$defs": definitions}
+    return {"$schema": DIALECT, "title": "A pytest-gpuaccept contract", **top, **ANCHORS, "$defs": definitions}
 
 
 def hosts_schema() -> Schema:
@@ -40,7 +41,7 @@ def hosts_schema() -> Schema:
     by_name = {"type": "object", "additionalProperties": {"anyOf": [_reference("Host"), {"type": "null"}]}}
     description = top["properties"]["hosts"]["description"]
     top["properties"]["hosts"] = {"description": description, "anyOf": [by_name, VALUES, {"type": "string"}]}
-    return {"$schema": DIALECT, "title": "A pytest-gpuaccept hosts file", **top, "$defs": definitions}
+    return {"$schema": DIALECT, "title": "A pytest-gpuaccept hosts file", **top, **ANCHORS, "$defs": definitions}
 
 
 def _for_measure(measure: Measure[Any], definitions: Schema) -> Schema:

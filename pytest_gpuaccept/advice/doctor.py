@@ -19,6 +19,7 @@ from ..language.units import SIZE, show
 from ..measures.catalog.host import HIDDEN
 from ..measures.catalog.servers import Servers
 from ..measures.catalog.soak import SHARE_STORAGE
+from ..measures.method import VolumeMethod
 from ..measures.storage.trust import why_pooled
 from ..measures.storage.volumes import root_disk_note
 from ..run.plan import Plan
@@ -30,6 +31,7 @@ from .surroundings import Fault, Level, controller_faults
 Answer = dict[str, Any]
 LEVELS: tuple[Level, ...] = ("obstacle", "warning", "note")
 QUESTIONS_AT_ONCE = 200
+ENOUGH_LOCKED = 128 << 20  # the usual low limits are 64 KiB, 8 MiB and 64 MiB
 _REASONS_WITHOUT_A_FIX = (
     "ssh_unreachable", "ssh_config_unreadable", "host_key_revoked", "login_command_missing",
     "link_silent", "link_lost", "link_garbled",
@@ -167,8 +169,15 @@ def _cgroup(question: Question, answer: Answer, host: Host) -> Iterator[Fault]:
         yield "obstacle", f"a limit on CPUs or memory cannot pass, as {HIDDEN}"
 
 
+def _memlock(question: Question, answer: Answer, host: Host) -> Iterator[Fault]:
+    if (most := answer.get("most")) is not None and most < ENOUGH_LOCKED:
+        fix = "set memlock to unlimited in /etc/security/limits.conf, or give Docker `--ulimit memlock=-1`"
+        yield "obstacle", f"`ulimit -l` lets RDMA pin only {show(most, SIZE, trim=True)}; {fix}"
+
+
 _READERS: dict[str, Callable[[Question, Answer, Host], Iterator[Fault]]] = {
     "spool": _spool, "tool": _tool, "probe": _probe, "volume": _volume, "endpoint": _endpoint, "cgroup": _cgroup,
+    "memlock": _memlock,
 }  # fmt: skip
 
 
@@ -186,7 +195,7 @@ def _missing_volumes(
     plan: Plan, selection: Selection, inquiry: Inquiry, hindered: set[str]
 ) -> Iterator[tuple[Fault, list[str], list[str]]]:
     for each in selection:
-        if getattr(each.terms.method, "mount_point", None):
+        if isinstance(each.terms.method, VolumeMethod) and each.terms.method.mount_point:
             continue
         hosts = [host for host in each.hosts if host not in hindered]
         for path, volume in inquiry.mounted_elsewhere(hosts, plan.footprints(each)).items():

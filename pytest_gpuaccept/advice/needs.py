@@ -54,6 +54,8 @@ def _questions(method: Method, footprint: Footprint, metrics: set[str]) -> Itera
     for tool in footprint.tools:
         yield {"kind": "tool", "names": tool.split("|")}
         yield from ({"kind": "probe", "argv": [name, *_PROBES[name]]} for name in tool.split("|") if name in _PROBES)
+    if footprint.pins_memory:
+        yield {"kind": "memlock"}
     for path in method.marked(Role.VOLUME).values():
         yield {
             "kind": "volume",

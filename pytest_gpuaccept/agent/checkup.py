@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import re
+import resource
 import socket
 import subprocess
 import threading
@@ -126,6 +127,11 @@ def _mount_points(site: Site, question: dict[str, Any]) -> dict[str, Any]:
 
 def _cgroup(site: Site, question: dict[str, Any]) -> dict[str, Any]:
     return {"hidden": question["name"] in cgroups.own_limits()["hidden"]}
+
+
+def _memlock(site: Site, question: dict[str, Any]) -> dict[str, Any]:
+    most = resource.getrlimit(resource.RLIMIT_MEMLOCK)[1]
+    return {"most": None if most == resource.RLIM_INFINITY else most}
 
 
 def _endpoint(site: Site, question: dict[str, Any]) -> dict[str, Any]:

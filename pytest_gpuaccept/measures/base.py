@@ -48,6 +48,7 @@ class Footprint:
     tools: tuple[str, ...] = ()  # programs that it needs; "a|b" where either will do
     disruption: Reason | None = None  # what it does that needs --contract-disrupt, as in "it fills the volume"
     space: float | None = None  # bytes that must be free, where that is not `written`
+    pins_memory: bool = False  # as RDMA does, which `ulimit -l` bounds
     sizes_itself: bool = False  # by the free space
     flat_out: Literal["", "written", "sent"] = ""  # which of these grows with the host's rate, for all of `duration`
 

@@ -132,6 +132,14 @@ def test_hidden_control_groups_are_an_obstacle_only_to_the_limits_that_they_set(
     assert findings(lease, clause("1", "host", {}, {"kernel": "at least 4"})) == []
 
 
+def test_a_low_limit_on_locked_memory_is_an_obstacle_to_rdma_alone(lease):
+    limited = {"local": False, "via": ["sh", "-c", 'ulimit -l 64; exec "$@"', "-"]}
+    lease.hosts("a", "b", entries={"b": limited})
+    found = findings(lease, clause("1", "network.rdma", {}, {"bandwidth": "100 Gbit/s"}), command("2", "true", "1"))
+    (low,) = (each for each in found if "only 65.5 kB" in each.problem)
+    assert (low.hosts, low.clauses, "limits.conf" in low.fix) == (["b"], ["1"], True)
+
+
 def test_a_soak_on_shared_storage_is_found_before_it_is_signed(lease):
     soak = clause("2", "soak", {"repeat": ["1"], "duration": "1 h"}, {"restarts": "0"})
     (found,) = findings(lease.hosts("a", "b"), io("1", lease.volume), soak)

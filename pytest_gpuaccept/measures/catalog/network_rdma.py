@@ -91,7 +91,7 @@ class NetworkRdma(BetweenHosts[RdmaMethod]):
         loaded = 0 if method.tests == "latency" else method.duration
         seconds = self.turns(method, context) * (loaded + len(tools) * BATCHES * SECONDS_TO_CONNECT)
         sent = PLANNED_RATE * loaded
-        return Footprint(seconds, 0, sent, ("network",), shared=bool(method.peer), tools=tools)
+        return Footprint(seconds, 0, sent, ("network",), shared=bool(method.peer), tools=tools, pins_memory=True)
 
     def arguments(self, method: RdmaMethod) -> dict[str, Any]:
         return method.model_dump() | {"batches": BATCHES, "batch_seconds": round(method.duration / BATCHES)}
