@@ -25,7 +25,7 @@ def ask(site: Site, args: dict[str, Any]) -> dict[str, Any]:
     """The answer to each question, in their order: what it found, or its `fault`."""
     kinds: dict[str, Callable[[Site, dict[str, Any]], dict[str, Any]]] = {
         "spool": _spool, "tool": _tool, "volume": _volume, "endpoint": _endpoint, "probe": _probe,
-        "mount_points": _mount_points, "cgroup": _cgroup,
+        "mount_points": _mount_points, "cgroup": _cgroup, "memlock": _memlock,
     }  # fmt: skip
     questions = args["questions"]
     answers: list[dict[str, Any]] = [{"hung": True} for _ in questions]
