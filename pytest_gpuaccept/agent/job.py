@@ -60,6 +60,7 @@ class Job:
         self.before_timing: Callable[[], None] | None = None
         self._arm: str = plan["arm"]
         self._processes: list[Process] = []
+        self._taken = 0  # bytes of space, in this round
 
     def input(self, name: str) -> bytes:
         """Data that came with the job and is never stored: a key, prompts, a long trace."""
@@ -132,6 +133,7 @@ class Job:
         mount = self.facts["mount"] = mounts.describe(self.args["path"])
         if mount["thin"]:
             thin.deduct_deleted(mount["thin"], self.site.root(create=False))
+            self._growth = thin.Growth(mount)
         if not self.args.get("mount_point"):
             mounts.check_mounted(mount, self.args.get("mounted_elsewhere"))
         for key, fact in (("filesystem", "type"), ("source", "source"), ("mount_point", "mount_point")):
@@ -166,6 +168,22 @@ class Job:
         scratch.check_space(mount, needed_bytes)
         if mount["thin"]:
             thin.take(mount["thin"], self.site.root(), needed_bytes)
+        self._taken += needed_bytes
+
+    def wait_within_room(self, process: Process) -> Process:
+        """For a program whose writes to the volume have no known bound: stop it before a thin volume runs out."""
+        from . import thin
+
+        mount = self.facts["mount"]
+        if not mount["thin"] or mount["thin"]["room"] >= mount["size"] - mount["used"]:
+            return process.wait()
+        try:
+            while not process.ended_within(0.01):
+                self._growth.check()
+        finally:
+            process.stop(grace=0)
+            thin.take(mount["thin"], self.site.root(), max(self._growth.most - self._taken, 0))
+        return process
 
     def scratch(self, mount: dict[str, Any], needed_bytes: int) -> str:
         """A fresh folder on that volume. It is removed after the last round, however the job ends."""

@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import os
 import re
-from typing import Any, Iterator
+from typing import Any, Iterator, Mapping
 
 from . import devices, patience, thin
 from .basics import Refusal, read_text
@@ -38,15 +38,21 @@ def check_mounted(mount: dict[str, Any], elsewhere: dict[str, Any] | None) -> No
             "the volume is missing: the host is set up to mount one at {point}, and has not; have it mounted",
             point=mount["unmounted"] or mount["mount_point"],
         )
-    if elsewhere and mount["mount_point"] == "/":
+    if elsewhere and stands_in_for(mount, elsewhere["mount_point"]):
         raise Refusal(
             "volume_missing_here",
-            "the volume is missing: {path} is a folder on the root filesystem, where {host} has a volume at {point}; "
+            "the volume is missing: {path} is only a folder here, where {host} has a volume at {point}; "
             "have it mounted, or state `mount_point: /*` if either will do",
             path=mount["path"],
             host=elsewhere["host"],
             point=elsewhere["mount_point"],
         )
+
+
+def stands_in_for(mount: Mapping[str, Any], point: str) -> bool:
+    """Whether the path is a plain folder of the root disk or of an outer volume, where another host mounts `point`."""
+    own = mount["mount_point"]
+    return len(own) < len(point) and (own == "/" or _is_under(mount["path"], point))
 
 
 def _describe(path: str) -> dict[str, Any]:

@@ -15,6 +15,7 @@ from typing import Any, Callable, Dict
 
 from . import scratch
 from .basics import Refusal, append_line, list_folder, read_lines, read_text
+from .counters import Traffic, disks_of
 from .devices import folder_of, size_of
 
 Record = Dict[str, Any]
@@ -22,6 +23,7 @@ Record = Dict[str, Any]
 _POOL = re.compile(r"LVM-\w+-(tpool|vdata|cow)|stratis-.*-thinpool-pool")
 _NOT_A_VOLUME = re.compile(r"LVM-\w+-pool")
 LEDGER = "thin-volumes"
+COPY_ON_WRITE = ("btrfs", "f2fs", "nilfs2", "bcachefs")  # a rewrite takes new blocks, and the old ones stay taken
 
 
 class Survey:
@@ -92,10 +94,11 @@ class Survey:
             return {"most": size, "room": device["size"]}
         used = self._mount["used"] + max(device["size"] - self._mount["devices"][0]["size"], 0)
         spare = max(size - used - sum(map(self._taken_by, others)), 0)
-        counts = [512 * int(field) for field in read_text(folder_of(device["name"]) + "/stat").split()] + [0] * 14
+        counts = _counts(folder_of(device["name"]))
         # Deleted files keep their blocks until a trim. Rewrites count as written too, so a tenth stays open.
         deleted = 0 if "discard" in self._mount["super_options"] else min(max(counts[6] - used, 0), spare * 9 // 10)
         pool = {"id": device.get("mapper_uuid", device["name"]), "deleted": deleted // 2, "trimmed": counts[13]}
+        pool["others"] = {read_text(each + "/dm/uuid") or os.path.basename(each): _counts(each)[13] for each in others}
         # Half, for what cannot be seen: metadata, inactive snapshots, and files deleted before the last boot.
         return {"most": size, "room": spare // 2, "pool": pool}
 
@@ -103,6 +106,33 @@ class Survey:
         """By another volume of the pool. One that is not mounted here may be full."""
         used = self._used_on(read_text(folder + "/dev"))
         return size_of(folder) if used is None else used
+
+
+class Growth:
+    """The most that a thin volume was seen to have taken since `mount` was described."""
+
+    def __init__(self, mount: Record) -> None:
+        self._mount, self._traffic = mount, Traffic(disks_of(mount))
+        self.most = 0
+
+    def check(self) -> None:
+        mount, space = self._mount, os.statvfs(self._mount["path"])
+        written = self._traffic.since()["written"] if mount["type"] in COPY_ON_WRITE else 0
+        self.most = max(self.most, written, (space.f_blocks - space.f_bfree) * space.f_frsize - mount["used"])
+        if self.most > mount["thin"]["room"]:
+            raise Refusal(
+                "thin_space_spent",
+                "{path} is on a thin volume ({device}), and the load was stopped at the {room:,.2f} GB that is known "
+                "to be free behind it; test with less, or have the volume trimmed or its pool enlarged",
+                path=mount["path"],
+                device=mount["thin"]["device"],
+                room=mount["thin"]["room"] / 1e9,
+            )
+
+
+def _counts(folder: str) -> list[int]:
+    """A device's statistics, with sectors as bytes."""
+    return [512 * int(field) for field in read_text(folder + "/stat").split()] + [0] * 14
 
 
 def _ask_zfs(name: str) -> list[int]:
@@ -119,20 +149,21 @@ def _ask_zfs(name: str) -> list[int]:
     return [int(word) if word.isdigit() else 0 for word in said.split()]
 
 
-def _entries(root: str, pool: Record) -> list[Record]:
-    return [entry for entry in read_lines(os.path.join(root, LEDGER)) if entry["id"] == pool["id"]] if root else []
+def _entries(root: str, volume: str) -> list[Record]:
+    return [entry for entry in read_lines(os.path.join(root, LEDGER)) if entry["id"] == volume] if root else []
 
 
 def deduct_deleted(thin: Record, root: str) -> None:
     """Lower the room by what deleted files may still hold in the pool: our earlier loads', and those before them."""
     if pool := thin["pool"]:
-        entries = _entries(root, pool)
-        untrimmed = sum(entry["bytes"] for entry in entries if pool["trimmed"] in (0, entry["trimmed"]))
-        thin["room"] = max(thin["room"] - (untrimmed if entries else pool["deleted"]), 0)
+        held = 0 if _entries(root, pool["id"]) else pool["deleted"]
+        for volume, trimmed in {**pool["others"], pool["id"]: pool["trimmed"]}.items():
+            held += sum(entry["bytes"] for entry in _entries(root, volume) if trimmed in (0, entry["trimmed"]))
+        thin["room"] = max(thin["room"] - held, 0)
 
 
 def take(thin: Record, root: str, amount: int) -> None:
     """Note a load in the ledger under `root`, as the pool will not show it once its files are removed."""
     if amount and (pool := thin["pool"]):
-        amount += 0 if _entries(root, pool) else pool["deleted"]
+        amount += 0 if _entries(root, pool["id"]) else pool["deleted"]
         append_line(os.path.join(root, LEDGER), {"id": pool["id"], "trimmed": pool["trimmed"], "bytes": amount})

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
+from ..agent.mounts import stands_in_for
 from ..errors import Unmeasurable
 from ..evidence.record import Mount
 from ..measures.base import Footprint
@@ -23,14 +24,18 @@ def queues(fleet: Fleet, hosts: list[str], footprints: Sequence[Footprint]) -> l
 
 
 def mounted_elsewhere(fleet: Fleet, hosts: list[str], footprints: Sequence[Footprint]) -> dict[str, dict[str, Any]]:
-    """For each path that is on a volume of one `host` and on the root disk of others, which are `lacking`."""
+    """For each path that is on a volume of one `host` and only a folder on others, which are `lacking`."""
     found = {}
     for path in {footprint.path for footprint in footprints if footprint.path and len(hosts) > 1}:
         mounts = zip(hosts, fleet.at_once(partial(_mount, fleet, path), hosts), strict=True)
-        points = {host: mount["mount_point"] for host, mount in mounts if mount and not mount["memory"]}
-        lacking = [host for host, point in points.items() if point == "/"]
-        if lacking and (example := next((host for host, point in points.items() if point != "/"), None)):
-            found[path] = {"host": example, "mount_point": points[example], "lacking": lacking}
+        stored = {host: mount for host, mount in mounts if mount and not mount["memory"]}
+        example, point = max(
+            ((host, mount["mount_point"]) for host, mount in stored.items()),
+            key=lambda each: len(each[1]),
+            default=("", ""),
+        )
+        if lacking := [host for host, mount in stored.items() if stands_in_for(mount, point)]:
+            found[path] = {"host": example, "mount_point": point, "lacking": lacking}
     return found
 
 

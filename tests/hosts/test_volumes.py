@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 import threading
 import time
 
@@ -9,12 +10,15 @@ import pytest
 from support import clause
 
 from pytest_gpuaccept.agent import devices, mounts, patience, scratch, site, thin
-from pytest_gpuaccept.agent.basics import Refusal
+from pytest_gpuaccept.agent.basics import Refusal, read_text
 from pytest_gpuaccept.collect.sharing import names_of
 
 MIB = 1 << 20
 LVM = "LVM-" + "a1B2" * 16
 needs_root = pytest.mark.skipif(os.geteuid() != 0, reason="mounting needs root")
+needs_loops = pytest.mark.skipif(
+    os.geteuid() != 0 or not os.path.exists("/dev/loop-control"), reason="needs root, with loop devices"
+)
 
 
 class Sysfs:
@@ -128,14 +132,56 @@ def test_deleted_files_hold_their_part_of_a_pool_until_it_is_trimmed(sysfs, tmp_
     assert [room(takes=150), room(takes=150), room(), room(trimmed=7)] == [400, 250, 100, 500]
 
 
-@needs_root
-@pytest.mark.skipif(not os.path.exists("/dev/loop-control"), reason="needs root, with loop devices")
-def test_no_load_writes_more_than_is_behind_a_sparse_loop(lease):
+def test_our_loads_on_one_volume_leave_less_for_the_others_of_its_pool(sysfs, tmp_path):
+    sysfs.pool(1000)
+    for name in "abc":
+        sysfs.add(name, 9000, "tpool", dm__name=name, dm__uuid=LVM + name)
+        sysfs.mounted[name] = 0
+
+    def take_all(name):
+        found = sysfs.thin(name)
+        thin.deduct_deleted(found, str(tmp_path))
+        thin.take(found, str(tmp_path), found["room"])
+        return found["room"] // MIB
+
+    assert [take_all(name) for name in "abc"] == [500, 0, 0]
+    (sysfs.root / "class/block/a/stat").write_text("0 " * 13 + "7")  # trimmed
+    assert take_all("b") == 500
+
+
+def on_sparse_loop(lease, behind, mkfs, option):
+    """A method's path on a volume of 2 GiB, with that many MiB behind it."""
     disk, big = lease.folder / "disk", lease.folder / "big"
-    script = f"""mkdir {disk} {big}; mount -t tmpfs -o size=48m none {disk}; truncate -s 2G {disk}/image
-        mkfs.ext4 -q -O ^has_journal {disk}/image; mount -o loop,noinit_itable {disk}/image {big}; exec "$@" """
+    script = f"""mkdir {disk} {big}; mount -t tmpfs -o size={behind}m none {disk}; truncate -s 2G {disk}/image
+        {mkfs} {disk}/image >&2; mount -o loop,{option} {disk}/image {big}; exec "$@" """
     lease.hosts(entries={"box": {"via": ["unshare", "--mount", "sh", "-ec", script, "-"]}})
-    path = {"path": str(big)}
+    return {"path": str(big)}
+
+
+@needs_loops
+def test_a_tenants_save_is_stopped_before_it_outgrows_what_is_behind(lease):
+    path = on_sparse_loop(lease, 100, "mkfs.ext4 -q -O ^has_journal", "noinit_itable") | {"size": "4 MB"}
+    save = 'for n in $(seq {}); do head -c 4000000 /dev/urandom >"$CHECKPOINT_DIR/$n"; sleep 0.02; done'
+    run = lease.measure(
+        clause("within", "checkpoint", path | {"save": save.format(2)}, {"save_time": "1 min"}),
+        clause("beyond", "checkpoint", path | {"save": save.format(100)}, {"save_time": "1 min"}),
+    )
+    assert run.case("within")["verdict"] == "pass", run.case("within")["reason"]
+    assert "was stopped" in run.case("beyond")["reason"]
+
+
+@needs_loops
+@pytest.mark.skipif(not shutil.which("mkfs.btrfs") or "btrfs" not in read_text("/proc/filesystems"), reason="no btrfs")
+def test_rewriting_is_stopped_where_it_takes_new_blocks(lease):
+    path = on_sparse_loop(lease, 200, "mkfs.btrfs -q", "nodiscard")
+    method = path | {"pattern": "write", "working_set": "16 MiB", "jobs": 1, "queue_depth": 1, "duration": "5 s"}
+    run = lease.measure(clause("1", "storage.io", method, {"bandwidth": "1 MB/s"}))
+    assert "was stopped" in run.case("1")["reason"]
+
+
+@needs_loops
+def test_no_load_writes_more_than_is_behind_a_sparse_loop(lease):
+    path = on_sparse_loop(lease, 48, "mkfs.ext4 -q -O ^has_journal", "noinit_itable")
     run = lease.measure(
         clause("promise", "storage.capacity", path | {"prove": "yes"}, {"usable": "1 GB"}),
         clause("default", "storage.io", path | {"duration": "2 s"}, {"bandwidth": "1 MB/s"}),
@@ -160,6 +206,17 @@ def test_a_volume_that_only_another_host_has_is_missing(lease):
         "pass", "error", "pass", "pass",
     ]  # fmt: skip
     assert "the volume is missing" in run.case("1", host="lacks")["reason"]
+
+
+@needs_root
+def test_a_volume_is_missing_too_where_its_folder_lies_on_another_volume(lease):
+    (lease.volume / "data").mkdir()
+    outer = f"mount --bind {lease.volume} /mnt"
+    scripts = {"has": f"{outer}; mount --bind /mnt/data /mnt/data", "lacks": outer}
+    unshare = ["unshare", "--mount", "sh", "-ec"]
+    lease.hosts(entries={host: {"via": [*unshare, f'{each}; exec "$@"', "-"]} for host, each in scripts.items()})
+    run = lease.measure(clause("1", "storage.capacity", {"path": "/mnt/data"}, {"filesystem": "*"}))
+    assert [run.case("1", host=host)["verdict"] for host in scripts] == ["pass", "error"]
 
 
 def test_a_volume_that_fstab_lists_is_missing_until_it_is_mounted(tmp_path, monkeypatch):

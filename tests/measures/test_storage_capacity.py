@@ -136,3 +136,8 @@ def test_a_mirror_needs_two_drives():
     assert level(*(disk(f"sda{n}", TB, disk("sda", 2 * TB)) for n in (1, 2))).value == "same-drive raid1"
     assert level(*(disk(f"nvme0n{n}", TB, serial="S1") for n in (1, 2))).doubt
     assert level(*(disk(f"nvme{n}n1", TB, serial=f"S{n}") for n in (1, 2))) == Label("raid1")
+
+
+def test_a_stripe_may_lie_on_one_controllers_namespaces():
+    members = [disk(f"nvme0n{n}", TB, serial="nvme_card") for n in (1, 2)]
+    assert read(devices=[disk("md0", 2 * TB, *members, raid_level="raid0")])["raid_level"] == Label("raid0")

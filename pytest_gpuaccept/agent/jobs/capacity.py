@@ -24,7 +24,8 @@ def run(job: Job) -> None:
     mount = job.volume()
     if job.args["prove"] and not mount["memory"]:
         if thin := mount["thin"]:
-            amount = min(job.args["prove"], mount["available"] or job.args["prove"]) * job.task.sharers
+            unused = mount["size"] - mount["used"]  # root may write more than is `available`
+            amount = min(job.args["prove"], unused or job.args["prove"]) * job.task.sharers
             if amount > thin["room"]:
                 job.facts["proof_withheld"] = True
                 return

@@ -94,7 +94,8 @@ def _less_holes(path: str, size: int) -> int:
 
 
 def _command(job: Job, name: str, folder: str) -> None:
-    process = job.shell(name, job.args[name], job.args["timeout"], {"CHECKPOINT_DIR": folder}).wait().check()
+    process = job.shell(name, job.args[name], job.args["timeout"], {"CHECKPOINT_DIR": folder})
+    (job.wait_within_room(process) if name == "save" else process.wait()).check()
     process.stop(grace=0)  # so that nothing goes on writing after the clock has stopped
 
 

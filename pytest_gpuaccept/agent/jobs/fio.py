@@ -14,6 +14,7 @@ from ..counters import Traffic, lowest_disks
 from ..job import Job
 from ..process import Process
 from ..resources import host_facts
+from ..thin import COPY_ON_WRITE
 
 MIB = 1 << 20
 SLOWEST_FILL = 5_000_000  # bytes a second
@@ -36,7 +37,10 @@ def run(job: Job) -> None:
     time.sleep(args["rest"])
     job.facts["together"] = job.together()
     traffic, disks = Traffic(), Traffic(lowest_disks(mount["devices"]))
-    job.run("fio", _timed_command(job), args["duration"] + 300)
+    fio = job.start("fio", _timed_command(job), args["duration"] + 300)
+    if mount["type"] in COPY_ON_WRITE and not args["pattern"].endswith("read"):
+        job.wait_within_room(fio)
+    fio.wait()
     job.facts.update(traffic=traffic.since(), disks=disks.since())
 
 

@@ -9,6 +9,7 @@ from .. import scratch, signals
 from ..basics import no_direct_io
 from ..job import Job
 from ..resources import host_facts
+from ..thin import COPY_ON_WRITE
 from ..transfer import buffers
 from ..transfer.replay import Replay, Script, Store
 
@@ -19,7 +20,10 @@ def run(job: Job) -> None:
     script = Script(job.input)
     store = job.kept.pop("store", None)
     if store is None:
-        folder = job.scratch(mount, args["slots"] * args["slot_size"])
+        size = args["slots"] * args["slot_size"]
+        if mount["thin"] and mount["type"] in COPY_ON_WRITE:
+            size = max(size, min(size + args["plan"]["written"], scratch.room({**mount, "thin": None})))
+        folder = job.scratch(mount, size)
         if not buffers.writes_directly(folder):
             raise no_direct_io()
         store = Store(folder, args["slots"], args["slot_size"], args["io_size"])

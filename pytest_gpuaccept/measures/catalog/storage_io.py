@@ -10,6 +10,7 @@ from ...language.fields import AnyCase, Count, Pause, Share, Size
 from ...language.limits import Range
 from ...language.metrics import Metric
 from ...language.units import BANDWIDTH, IOPS, SIZE, TIME, show
+from ...reasons import Reason
 from ...verdict.reading import Findings
 from ..base import Context, Footprint, JobSpec, Measure
 from ..method import VOLUME_KEYS, Limits, TimedMethod, VolumeMethod
@@ -39,7 +40,7 @@ class IoMethod(TimedMethod, VolumeMethod):
     working_set: Size | None = None
     """The data that the load ranges over, for all jobs. By default, what the volume takes in twice `duration` (20 s at
     least), up to a quarter of its free space and 1 TiB. State it: a provider's own cache may hold a small one.
-    A network mount, or one with quotas, needs it stated."""
+    A network mount, or one with quotas, needs it stated. On a thin volume, only what is behind it counts as free."""
     rest: Pause = 0.0
     """A pause after the working set is written, for burst credit to come back. Unless it is stated, a peak or a burst
     after that writing cannot fail."""
@@ -72,6 +73,7 @@ class StorageIo(Measure[IoMethod]):
     )  # fmt: skip
     tried_on = "real fio 3.33 and 3.41, on a virtual disk and on volumes throttled by the kernel"
     location_keys = VOLUME_KEYS
+    revisions = (Reason("io_spares_thin", t"on a thin volume, it writes no more than is known to be behind it"),)
 
     def complete(self, method: IoMethod, limits: Limits) -> IoMethod:
         small_requests = bool(limits) and all("iops" in name or "latency" in name for name in limits)

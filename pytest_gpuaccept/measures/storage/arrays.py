@@ -101,7 +101,8 @@ def raid_level(mount: Mount) -> Label:
     if disk := _shared(arrays, "name"):
         return Label(f"same-drive {level}", note=Reason("members_on_one_drive", t"two members are on {disk}"))
     # A controller's namespaces, or one filesystem's files, may or may not lie on separate drives.
-    if _shared(arrays, "serial") or _shared(arrays, "image_on"):
+    redundant = [array for array in arrays if array["raid_level"] not in ("raid0", "linear")]
+    if _shared(redundant, "serial") or _shared(redundant, "image_on"):
         return Label(level, _MAY_SHARE_A_DRIVE)
     return Label(level)
 
