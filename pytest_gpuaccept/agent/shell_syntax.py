@@ -13,6 +13,7 @@ _ASSIGNMENT = re.compile(r"\w+(?:\[[^]]*\])?\+?=")
 _TIME = re.compile(r"time(?: +-p)?(?=\s)")
 _ANSI_STRING = re.compile(r"\$'(?:\\.|[^\\'])*'", re.DOTALL)
 _IGNORING = re.compile(r"\s*(?:true|:)\s*(?:$|[;)}`#])", re.MULTILINE)
+_RETRYING = re.compile(r"\s*(?:break|exit 0|return 0)\b")
 _CLOSERS = ("", ")", ";;", ";&", ";;&", "then", "elif", "else", "fi", "do", "done", "esac", "}")
 _ENDS = {"if": "fi", "while": "done", "until": "done", "for": "done", "select": "done", "{": "}"}
 
@@ -25,6 +26,7 @@ class Simple:
         self.words: list[str] = []
         self.places: list[int] = []  # where each word starts
         self.feeds: list[Simple] | None = None  # the last stage of the pipeline that reads its output
+        self.forked = False  # it is a whole stage before a pipe, so it has a shell to itself
         self.captured = False  # its output goes to a variable or a file
         self.background = False
         self.tested_by = ""  # what looks at its status: if, while, until, !, || or ignored, which is `|| true`
@@ -38,7 +40,7 @@ class Script:
         self.commands: list[Simple] = []
         self.functions: dict[str, list[Simple]] = {}
         self._text, self._at, self._bash = text[:end], start, bash
-        self._documents: list[tuple[str, bool]] = []  # here-documents that begin at the next line
+        self._documents: list[tuple[str, bool, bool]] = []  # here-documents that begin at the next line
         self._list_until("")
         for call in reversed(self.commands):
             for command in self.functions.get(call.words[0], ()):
@@ -98,6 +100,8 @@ class Script:
                 command.then |= operator == "&&"
             if operator == "||":
                 self._test(first, "ignored" if _IGNORING.match(self._text, self._at) else "||")
+            elif _RETRYING.match(self._text, self._at):
+                self._test(first, "if")
             self._pipeline()
 
     def _test(self, first: int, by: str) -> None:
@@ -112,11 +116,13 @@ class Script:
         self._take(_BLANK)
         if self._bash:
             self._take(_TIME)
-        self._command()
+        stage = self._command()
         while self._skip("|", "|&"):
+            if stage:
+                stage.forked = True
             self._skip_lines()
             last = len(self.commands)
-            self._command()
+            stage = self._command()
         for command in self.commands[first:last]:
             if command.feeds is None and not command.tested_by:
                 command.feeds = self.commands[last:]
@@ -124,7 +130,7 @@ class Script:
         if negated:
             self._test(first, "!")
 
-    def _command(self) -> None:
+    def _command(self) -> Simple | None:
         keyword = self._next()
         if function := self._take(_FUNCTION):
             first = len(self.commands)
@@ -141,11 +147,12 @@ class Script:
         elif keyword in _ENDS:
             self._block(keyword)
         elif keyword is None:
-            self._simple()
+            return self._simple()
         else:
             raise ValueError(self._at)
         while self._next() is None and self._redirection():
             pass
+        return None
 
     def _expression(self) -> None:
         command = Simple(self._at)
@@ -191,7 +198,7 @@ class Script:
             self._skip(";;", ";&", ";;&")
             self._skip_lines()
 
-    def _simple(self) -> None:
+    def _simple(self) -> Simple:
         command = Simple(self._at)
         while not _OPERATOR.match(self._text, self._at):
             place = self._at
@@ -204,6 +211,7 @@ class Script:
             self._take(_BLANK)
         if command.words:
             self.commands.append(command)
+        return command
 
     def _redirection(self) -> str:
         operator = self._take(_REDIRECTION)
@@ -212,11 +220,12 @@ class Script:
         target = self._word()
         if operator[0].lstrip("0123456789") in ("<<", "<<-"):
             name = re.sub(r"""['"\\]""", "", target)
-            self._documents.append((name, name == target))
+            self._documents.append((name, name == target, operator[0].endswith("-")))
         return operator[0] + target
 
-    def _document(self, name: str, expands: bool) -> None:
-        end = re.compile(rf"^\t*{re.escape(name)}$\n?|\Z", re.MULTILINE).search(self._text, self._at)
+    def _document(self, name: str, expands: bool, indented: bool) -> None:
+        start = r"(?<!\\\n)" * expands + r"\t*" * indented
+        end = re.compile(rf"^{start}{re.escape(name)}$\n?|\Z", re.MULTILINE).search(self._text, self._at)
         assert end
         while expands and self._at < end.start():
             self._piece(quoted=True)

@@ -2,6 +2,7 @@
 
 A shell reports only the last status. So each simple command becomes `{ COMMAND || _gpuaccept_saw N; }`, which notes
 a status other than 0 in a file and hands it on. That starts no program, and writes nothing while all goes well.
+Where that would change what the script does, the command is watched in another way, or not at all.
 """
 
 from __future__ import annotations
@@ -22,7 +23,7 @@ _UNSEEN = "unseen"  # noted in place of a status, where the status would mislead
 # Commands that ask a question, and the statuses by which they say no.
 _QUESTIONS = (
     (r"(z|bz|xz)?[ef]?grep|rg|test|\[\[?|\(\(|let|expr|read|getopts|cmp|diff|pgrep|pkill|pidof|killall|lsof", (1,)),
-    (r"fuser|findmnt|which|type|hash|ps|kill -0|dpkg(-query)? -[slW]|rpm -q\w*|jq( \S+)* -\w*e\w*", (1,)),
+    (r"eval|fuser|findmnt|which|type|hash|ps|kill -0|dpkg(-query)? -[slW]|rpm -q\w*|jq( \S+)* -\w*e\w*", (1,)),
     (r"command -[vV]", (1, 127)),
     (r"systemctl( -\S+)* (is-[\w-]+|status)", (1, 3, 4)),
     (r"mountpoint", (1, 32)),
@@ -36,8 +37,13 @@ _NOT_ALONE = frozenset("\n;&|(`!")
 _HIDE_MORE = ("sudo", "journalctl", "sh -")  # their own status does not tell all
 _SHELL_STARTERS = ("sh", "bash", "dash", "ash", "find")
 _WRAPPER_ARGUMENT = r"-.*|\w+=.*|[\d.]+[smhd]?|\{\}"
-# They run no program, or would behave otherwise before `||`.
-_LEFT_ALONE = r"[:.]|true|source|eval|exec|return|break|continue|shift|(un)?set|shopt|local|export|declare|trap|alias"
+# They run no program, or steer the shell.
+_LEFT_ALONE = r"[:.]|true|source|exec|return|break|continue|shift|(un)?set|shopt|local|export|declare|trap|alias"
+_ERREXIT = r"\b(set|sh)( [-+]\w+)* -\w*e|errexit"
+_SOURCING = r"(?m)(^|[;&|({'\"]|then|else|do)\s*(\.|source|eval)\s"  # any name may then be a function's
+_REPLACING = r"xargs.* (-\w*I ?|-i|--replace=)(?!\{\}|%)\S"  # `xargs -I x` would rewrite our own text
+# What would find the shell that runs our braces, in place of a program in the background.
+_FINDS_JOBS = r"\$\{?[!$]|\bjobs\b|\b(kill|wait|fg|disown)\b[^\n;|]* %"
 
 
 class _Call:
@@ -68,16 +74,21 @@ class _Call:
             return () if self.silenced else (123,)
         return noes
 
-    def brackets(self, number: int) -> tuple[str, str]:
-        """What goes before and after it. Neither holds a quote, as they may stand inside one."""
+    def brackets(self, number: int, keep_errexit: bool, in_quotes: bool) -> tuple[str, str]:
+        """What goes before and after it. `||` switches `set -e` off in all the shell code that a command runs."""
         saw, unseen = f"{_SAW} {number}", f"{_SAW} {number} {_UNSEEN}"
         sudo = "sudo -n " * ("sudo" in self.wrappers)
         if self.command.feeds is not None:
             saw += " piped"
         if self.program == "exit":
-            return "{ ( ", f" ) || {saw} || exit; }}"
-        if self.program in ("echo", "printf"):  # SIGPIPE would end the shell that runs the builtin
-            return ("{ ( ", f" ) || {saw}; }}") if self.command.feeds is not None else ("{ ", f" || {saw}; }}")
+            return "{ ( ", f" ) || {saw} || {self.line}; }}"
+        if keep_errexit and self.command.feeds is None:
+            return "{ ", f"; {saw}; }}"
+        if keep_errexit and self.command.forked and not in_quotes:
+            return f"{{ trap '{saw} && exit 0' EXIT; ", "; }"
+        assigns = re.search(r"printf +-v|\$\(\(|\$\{\w+:?=", self.text) and not self.command.forked
+        if self.program in ("echo", "printf") and self.command.feeds is not None and not assigns:
+            return "{ ( ", f" ) || {_SAW} {number} builtin; }}"  # SIGPIPE ends the shell that runs a builtin
         if self.program == "journalctl" and not re.search(r" (--user|-D|--dir|--file|--root|-M)", self.line):
             # It shows an empty log, with status 0, to a user who may not read the system's.
             log = "-k" if re.search(r" (-[a-z]*k|--dmesg)", self.line) else "--system"
@@ -96,10 +107,15 @@ class Statuses:
         self._calls: list[_Call] = []
         self._edits: list[tuple[int, str]] = []
         self._prelude = (
-            f'{_SAW}() {{ set -- $? "$1" "${{2-}}"; [ "$1$3" != {BROKEN_PIPE}piped ] || return 0; '
+            f'{_SAW}() {{ set -- $? "$1" "${{2-}}"; '
+            f"case $1$3 in 0*|{BROKEN_PIPE}piped) return 0;; {BROKEN_PIPE}builtin) exit 0;; esac; "
             f'{{ echo "$2 $1 $3" >>{shlex.quote(log)}; }} 2>/dev/null || :; [ "$3" = {_UNSEEN} ] || return "$1"; }}; '
             f'{_SAW}_sudo() {{ set -- $? "$1"; sudo -n true 2>/dev/null || {_SAW} "$2" {_UNSEEN}; return "$1"; }}; '
         )
+        if bash and re.search(r"\b(export -f|declare -(fx|xf))\b", script):
+            self._prelude += f"export -f {_SAW} {_SAW}_sudo; "
+        self._functions: dict[str, list[Simple]] = {}
+        self._last: int | None = None  # the call whose status is the script's, and which is run as it is
         self._bash, self.script, self.followed = bash, script, True
         # The status of a lone command is the script's, so it is run as it is, and looked at only if it fails.
         self._alone = not _NOT_ALONE.intersection(script.strip()) and not any(word in script for word in _HIDE_MORE)
@@ -121,28 +137,51 @@ class Statuses:
     def _watch(self, bash: bool, pipefail: bool, start: int, end: int) -> list[_Call]:
         script, first = Script(self._text, bash, start, end), len(self._calls)
         pipefail |= "pipefail" in self._text[start:end]
-        signals_jobs = re.search(r"\$\{?!|\bjobs\b|%[\d%+]", self._text)  # they would reach our braces instead
+        self._functions.update(script.functions)
+        errexit = bool(re.search(_ERREXIT, self._text))
         for command in script.commands:
-            name = command.words[0]
-            if name in script.functions or re.fullmatch(_LEFT_ALONE, name) or (command.background and signals_jobs):
+            call, number = _Call(command, self._text, pipefail), len(self._calls)
+            if self._must_stay(call):
                 continue
-            if name == "exit" and not re.fullmatch(r"exit [1-9]\d?", " ".join(command.words)):
-                continue
-            call = _Call(command, self._text, pipefail)
-            before, after = call.brackets(len(self._calls))
             self._calls.append(call)
+            # A shell gives way to its last command. Were it to stay, `pkill -f` would find it by the script's text.
+            if call.program in ("pgrep", "pkill") and not call.wrappers and not self._text[command.end :].strip():
+                self._last = number
+                continue
+            before, after = call.brackets(number, errexit and self._runs_shell_code(call), bool(start))
             self._edits.append((command.start, before))
-            # Within quotes there is no room for more, and `xargs -I x` would rewrite our own text.
-            if not start and call.program in _SHELL_STARTERS and not re.search(r"xargs.* -I ?(?!\{\}|%)\S", call.text):
+            if not start and call.program in _SHELL_STARTERS and not re.search(_REPLACING, call.text):
                 call.inner = self._watch_inner(command)
             self._edits.append((command.end, after))
         return self._calls[first:]
 
+    def _must_stay(self, call: _Call) -> bool:
+        """Whether watching it would change what the script does."""
+        command, name = call.command, call.command.words[0].strip("\\'\"")
+        if name in self._functions or re.fullmatch(_LEFT_ALONE, name):
+            return True
+        if name == "exit":
+            return not re.fullmatch(r"exit [1-9]\d?", " ".join(command.words))
+        if command.background:
+            return name in ("nohup", "setsid") or bool(re.search(_FINDS_JOBS, self._text))
+        if re.search(r"\b(declare|typeset) -f\b", self._text):  # the functions' text goes where ours is unknown
+            return any(command in body for body in self._functions.values())
+        last_word_read = re.match(r"[^\n;']*([\n;]\s*[^\n;']*)?\$\{?_\b", self._text[command.end :])
+        return bool(last_word_read) and command.feeds is None and not command.captured
+
+    def _runs_shell_code(self, call: _Call) -> bool:
+        if call.noes or call.program == "journalctl":  # their answers must be seen, even where they end the script
+            return call.program == "eval"
+        may_be_function = re.search(_SOURCING, self._text) or "$" in call.command.words[0]
+        substitutes = re.search(r"[$<>]\((?!\()|`|<<(?!<)", call.text)
+        return bool(substitutes or (may_be_function and not call.wrappers and call.program != "echo"))
+
     def _watch_inner(self, command: Simple) -> list[_Call]:
-        for shell, option, word, place in zip(command.words, command.words[1:], command.words[2:], command.places[2:]):
-            plain = re.fullmatch(r"""'[^']*'|"\w([^"\\`$]|\$[\w{])*\"""", word)
-            if plain and re.fullmatch(r"(.*/)?(ba|da|a)?sh -[a-z]*c", f"{shell} {option}"):
-                inner = self._watch(shell.endswith("bash"), False, place + 1, place + len(word) - 1)
+        for at, (word, place) in enumerate(zip(command.words, command.places)):
+            plain = re.fullmatch(r"""'[^']*'|"\w([^"\\`$]|\$[\w{]|\\\$\w)*\"""", word)
+            starter = r"(?:^|[ /])(ba|da|a)?sh((?: -[a-z]*o \w+| --?[a-z]+)*) -[a-z]*c$"
+            if plain and (shell := re.search(starter, " ".join(command.words[:at]))):
+                inner = self._watch(shell[1] == "ba", "pipefail" in shell[2], place + 1, place + len(word) - 1)
                 self._edits.append((place, shlex.quote(self._prelude)))
                 for call in inner:
                     call.command.tested_by = call.command.tested_by or command.tested_by
@@ -157,6 +196,8 @@ class Statuses:
                 return []
             self._parse()
             noted.append((0, status, ""))
+        elif status and self._last is not None:
+            noted.append((self._last, status, ""))
         for line in dict.fromkeys(read_text(self._log).splitlines()):
             if match := re.fullmatch(r"(\d+) (\d+) ?(\w*)", line):
                 noted.append((int(match[1]), int(match[2]), match[3]))

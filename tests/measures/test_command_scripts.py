@@ -3,6 +3,7 @@
 import json
 import os
 import shutil
+import subprocess
 from pathlib import Path
 
 import pytest
@@ -61,6 +62,11 @@ NEED_THE_TOOL = [
     ("set -eu\nn=$(gpu-smi | grep -c Yes || true)\necho $n", "0"),
     ("gpu-smi >/dev/null; echo $?", "0"),
     ("journalctl -kq | grep -c Xid", "0"),
+    ('x=$(eval gpu-smi); echo "$x" | grep -c Yes', "0"),
+    ("set -e; . /dev/null; gpu-smi | grep -c Yes", "0"),
+    ('gpu-smi >r & wait; printf "%5d" $(grep -c Yes r)', "0"),
+    ("sh -e -c 'gpu-smi | sed -n /Yes/p | wc -l'", "0"),
+    ("""sh -c "gpu-smi | awk '/Yes/ {print \\$2}' | wc -l\"""", "0"),
 ]
 IN_BASH = [
     ("grep -c Yes <(gpu-smi 2>/dev/null)", "0"),
@@ -91,6 +97,7 @@ STATUS_IS_AN_ANSWER = [
     ("sh -c 'sh -c \"echo 1 | cat\" | cat'", "1"),
     ("echo 1 | xargs -I e sh -c 'printf e | cat'", "1"),
     ("sh -c 'grep -c Xid /dev/null'", "0"),
+    ("for i in 1 2; do ls up >/dev/null 2>&1 && break; touch up; done; rm up; gpu-smi | wc -l", "1"),
     ("sleep 9 & kill $!; echo 0", "0"),
     ("cat <<'END'\n$(no-such)\nEND", "$(no-such)"),
 ]
@@ -151,6 +158,38 @@ def test_a_status_that_is_an_answer_is_no_failure(hosts, shell):
     assert {script: each for script, each in found.items() if each[0] != "pass"} == {}
 
 
+SAME_EFFECT = [
+    "echo 'f() { cd /no/such; touch wrong; }' >lib; . ./lib; set -e; f; echo on",
+    "echo 'f() { cd /no/such; touch wrong; }' >lib; . ./lib; set -e; f | cat; echo on",
+    "f() { cd /no/such; touch wrong; }; set -e; g=f; $g; echo on",
+    "set -e; eval 'cd /no/such; touch wrong'; echo on",
+    "set -e; cat <(cd /no/such; touch wrong); echo on",
+    "f() { cd /no/such; touch wrong; }; export -f f; bash -ec 'f; echo on'",
+    "f() { ls /no/such || echo $?; }; export -f f; echo f >s; bash s",
+    'f() { ls /no/such || echo $?; }; bash -c "$(declare -f f); f"',
+    "f() { echo clean; exit 3; }; trap f EXIT; echo done",
+    'mkdir a; mkdir a; cd "$_"; touch x',
+    "cat <<E\n\tE\necho text\\\nE\nE\necho on",
+    "echo a | xargs -rI_ sh -c 'echo _'",
+    "(while :; do echo y; done | head -1) || :",
+    'n=0; for i in a b; do echo "$((n += 1))"; done | cat',
+    "for i in 1 2; do printf -v name gpu%d $i; echo $name; done | cat",
+    f"cd .; pgrep -fc no-such-server-{os.getpid()}",
+]
+
+
+@pytest.mark.parametrize("shell", ["bash", "dash"])
+def test_a_watched_script_does_what_it_did(tmp_path, shell):
+    def effect(script):
+        shutil.rmtree(folder := tmp_path / "home", ignore_errors=True)
+        folder.mkdir()
+        ended = subprocess.run([*SHELLS[shell], "-c", script], cwd=folder, capture_output=True, timeout=10, check=False)
+        return ended.returncode, ended.stdout, sorted(folder.rglob("*"))
+
+    for script in SAME_EFFECT:
+        assert effect(Statuses(script, shell == "bash", str(tmp_path / "log")).script) == effect(script), script
+
+
 NVCC = "nvcc: Cuda compiler\nCopyright (c) 2005-2022 NVIDIA\nCuda compilation tools, release 11.8, V11.8.89\n"
 MODULE = "NVRM version: NVIDIA UNIX x86_64 Kernel Module  550.54.15  Tue Mar  5 22:23:56 UTC 2024\n"
 
@@ -162,6 +201,7 @@ MODULE = "NVRM version: NVIDIA UNIX x86_64 Kernel Module  550.54.15  Tue Mar  5 
         ("a", "400 100 100", None, "at least 400", "fail", "number 2"),
         ("a", "400,100,100", None, "at least 400", "error", "one number or several"),
         ("a", "400\nN/A", None, "at least 400", "error", "not a number"),
+        ("a", "56,100,100", None, "at least 400", "error", "one number or several"),
         ("a", "Active\nDown\nActive", None, "Active*", "fail", "line 2"),
         ("a", "Active\nActive", None, "Active", "pass", ""),
         ("a", "550.54.15\n535.1.2", "version", "at least 550", "fail", "line 2"),

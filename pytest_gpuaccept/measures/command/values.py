@@ -73,7 +73,7 @@ def amount(text: str, unit: str, dimension: Dimension, from_kernel: bool) -> flo
             spelling = "KiB"
         if spelling is not None:
             return float(Decimal(number[0]) * dimension.units[spelling])
-    if re.match(r"\d{3}([, ][1-9]\d\d)+(?![\d,])|\d+( \d{3})+", text):
+    if re.match(r"\d{2,3}([, ][1-9]\d\d)+(?![\d,])|\d+( \d{3})+", text):
         raise Unmeasurable(
             "command_list_or_number",
             t"the command printed {quoted(text)}, which may be one number or several; print each on its own line, "
