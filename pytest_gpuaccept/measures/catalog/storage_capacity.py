@@ -10,7 +10,7 @@ from ...evidence.round import Round
 from ...language.limits import Range, parse_yes_no
 from ...language.metrics import Metric
 from ...language.units import COUNT, SIZE, TEXT, parse_quantity, show
-from ...reasons import Reason
+from ...reasons import Reason, joined
 from ...verdict.reading import Findings, Label, Part, Reading, Unknown
 from ..base import Context, Footprint, JobSpec, Measure
 from ..method import VOLUME_KEYS, Limits, VolumeMethod
@@ -108,7 +108,7 @@ def _spaces(evidence: Round) -> dict[str, Part]:
         if not isinstance(part, Reading):
             continue
         if thin and name in ("usable", "free"):
-            part = _at_most_behind(part, thin)
+            part = _at_most_behind(part, thin, must_be_there=withheld or bool(proof))
         if degraded and name != "inodes":
             part = part.may_be_lower(degraded).noting(degraded)
         spaces[name] = part.noting(root_disk_note(mount))
@@ -128,12 +128,16 @@ def _reported(mount: Mount, way_to_prove: Reason) -> dict[str, Part]:
     return spaces
 
 
-def _at_most_behind(size: Reading, thin: Thin) -> Reading:
+def _at_most_behind(size: Reading, thin: Thin, must_be_there: bool) -> Reading:
     most = thin["most"]
     if size.high <= most:
         return size
     note = Reason("behind_thin", t"the thin volume {thin['device']} has at most {show(most, SIZE)} behind it")
-    return replace(size, value=min(size.value, most), low=min(size.low, most), high=most).noting(note)
+    behind = replace(size, value=min(size.value, most), low=min(size.low, most), high=most).noting(note)
+    if thin.get("pool") and not must_be_there:
+        why = Reason("pool_may_grow", t"LVM can be set to enlarge a pool as it fills; `prove` asks for the space now")
+        return replace(behind, high=size.high, doubt=joined(size.doubt, why))
+    return behind
 
 
 def _proven(evidence: Round, proof: dict[str, Any]) -> dict[str, Reading]:
