@@ -7,6 +7,7 @@ import pytest
 EXPECTED = (
     r"set GPUACCEPT_(TEST_SLURM|TEST_GGUF|TORCH_PYTHON)\b",
     r"the public samples are not here",
+    r"the kernel has no ",
     r"needs (root|a user other than root)",
 )
 

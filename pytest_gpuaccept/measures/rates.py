@@ -4,6 +4,9 @@ from ..language.metrics import Metric
 from ..language.units import SIZE, TIME, Dimension, show
 from ..reasons import Reason
 
+NOISE_ALLOWED_FOR = Reason(
+    "noise_revised", t"a mean allows for slow noise, and a sustained rate needs a margin to pass"
+)
 BURST_DURATION = Metric("burst_duration", TIME, "The time until the rate falls to its lower level.", "higher")
 
 

@@ -42,7 +42,10 @@ def mean_over_time(pieces: Sequence[float]) -> Reading:
         return reading
     sizes = (size for size in (1, 2, 4) if len(pieces) // size >= FEWEST_PIECES)
     merged = ([statistics.fmean(batch) for batch in itertools.batched(pieces, size, strict=False)] for size in sizes)
-    return Reading.around(reading.value, max(map(_error_with_memory, merged)))
+    error = max(map(_error_with_memory, merged))
+    # Noise that passes within the run crosses its own mean, so that lies between the lowest and the highest piece.
+    low = max(reading.value - error, min(pieces), TAIL * reading.value)  # the last is Markov's inequality
+    return Reading(reading.value, min(low, reading.value), max(min(reading.value + error, max(pieces)), reading.value))
 
 
 def _error_with_memory(pieces: Sequence[float]) -> float:

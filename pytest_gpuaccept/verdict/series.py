@@ -15,7 +15,7 @@ from .intervals import PIECES, mean_over_time
 from .reading import Curve, Reading
 
 BATCHES = 5
-STRETCH_DEVIATIONS = 1.5
+STRETCH_DEVIATIONS = 2
 STAMP_ERROR = 0.005  # seconds, at each end of a stretch
 START_SKEW = 0.25  # seconds by which hosts that start together may differ
 SMALLEST_FALL = 0.85  # a lower level is below this share of the first
@@ -118,7 +118,8 @@ def rate_readings(series: Series, method: Windows, name: str) -> dict[str, Readi
     # A burst that ends is no noise, so the margins follow from the level after it.
     fall = _fall(series, method, end) or 0.0
     settled = max(method.warmup, fall + method.window) if fall + 3 * method.window < end else method.warmup
-    scatter = _scatter(series, settled, end)
+    level = _level(series, settled, end)
+    scatter = max(level.high - level.value, level.value - level.low)
     sustained = _sustained(series, method, settled, end, scatter)
     return {
         name: replace(_mean(series, method, end), over_time=curve, window_scatter=scatter),
@@ -179,24 +180,24 @@ def _sustained(series: Series, method: Windows, settled: float, end: float, scat
     rate, later = float(rates.min()), rates[starts >= settled]
     resolution = _resolution(series, rate, length)
     margin = max(resolution, scatter, STRETCH_DEVIATIONS * float(later.std()) if len(later) else 0.0)
-    return Reading(rate, max(rate - margin, 0.0), rate + resolution)
+    # In proportion, so that a noisy volume far above its floor still passes.
+    low = min(rate * math.exp(-margin / rate), rate - resolution) if rate > resolution else 0.0
+    return Reading(rate, low, rate + resolution)
 
 
-def _scatter(series: Series, begin: float, end: float) -> float:
-    """Half the width of the interval of the mean over this time."""
+def _level(series: Series, begin: float, end: float) -> Reading:
     length = (end - begin) / PIECES
-    mean = mean_over_time(series.rates(begin + np.arange(PIECES) * length, length).tolist())
-    return mean.high - mean.value
+    return mean_over_time(series.rates(begin + np.arange(PIECES) * length, length).tolist())
 
 
 def _mean(series: Series, method: Windows, end: float) -> Reading:
-    span = end - method.warmup
-    rate = float(series.rates(np.array([method.warmup]), span)[0])
-    error = max(_scatter(series, method.warmup, end), _resolution(series, rate, span))
+    span, level = end - method.warmup, _level(series, method.warmup, end)
+    rate = level.value
+    resolved = Reading.around(rate, _resolution(series, rate, span))
     window = min(method.window, span)
     windows = series.rates(_starts(method.warmup, end, window, window), window)
     return replace(
-        Reading.around(rate, error),
+        Reading(rate, min(level.low, resolved.low), max(level.high, resolved.high)),
         windows=tuple(windows.tolist()),
         window_error=_resolution(series, rate, window),
     )

@@ -16,7 +16,7 @@ from pytest_gpuaccept.lease.drift import drift_in
 from pytest_gpuaccept.lease.history import History
 from pytest_gpuaccept.lease.joining import join
 from pytest_gpuaccept.lease.timeline import Timeline
-from pytest_gpuaccept.measures.catalog import command as command_measure
+from pytest_gpuaccept.measures.command import values
 from pytest_gpuaccept.reasons import Reason
 from pytest_gpuaccept.report import webhook
 from pytest_gpuaccept.report.compliance import groups_of
@@ -381,7 +381,7 @@ def test_the_latest_figure_is_never_an_older_one(days):
 
 def test_a_wait_without_end_is_the_worst_figure(lease, monkeypatch):
     lease.hosts("a", "b").write(command("1", "wait", "at most 5 s", method={"unit": "s"}))
-    monkeypatch.setattr(command_measure, "_amount", lambda text, unit: float(text))
+    monkeypatch.setattr(values, "amount", lambda text, *_: float(text))
     file_run(lease, 0, 1)
     file_run(lease, 1, lambda case, arm: "inf" if case.host == "b" else 6)
     file_run(lease, 2, lambda case, arm: "inf" if case.host == "b" else 7)

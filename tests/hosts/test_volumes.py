@@ -2,7 +2,6 @@
 
 import json
 import os
-import shutil
 import threading
 import time
 
@@ -171,7 +170,7 @@ def test_a_tenants_save_is_stopped_before_it_outgrows_what_is_behind(lease):
 
 
 @needs_loops
-@pytest.mark.skipif(not shutil.which("mkfs.btrfs") or "btrfs" not in read_text("/proc/filesystems"), reason="no btrfs")
+@pytest.mark.skipif("btrfs" not in read_text("/proc/filesystems"), reason="the kernel has no btrfs")
 def test_rewriting_is_stopped_where_it_takes_new_blocks(lease):
     path = on_sparse_loop(lease, 200, "mkfs.btrfs -q", "nodiscard")
     method = path | {"pattern": "write", "working_set": "16 MiB", "jobs": 1, "queue_depth": 1, "duration": "5 s"}

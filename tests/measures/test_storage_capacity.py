@@ -102,6 +102,13 @@ def test_a_thin_volume_holds_no_more_than_is_behind_it():
     assert (read(proof, **thin)["free"].low, read(proof, **thin)["free"].high) == (TB, 2 * TB)
 
 
+def test_a_pool_that_may_grow_fails_only_where_the_space_is_asked_for_now():
+    thin = {"thin": {"device": "dm-4", "most": 2 * TB, "room": TB, "pool": {"id": "LVM-a1"}}}
+    proof = {"written": TB, "held": 0, "held_is_whole": True, "full": False, "unsure": 0}
+    assert (read(**thin)["usable"].value, read(**thin)["usable"].high) == (2 * TB, 7 * TB)
+    assert read(proof, **thin)["usable"].high == 2 * TB
+
+
 @pytest.mark.parametrize("full", [False, True])
 def test_space_in_a_write_cache_proves_nothing(full):
     proof = {"written": 90, "held": 0, "held_is_whole": True, "full": full, "unsure": 1, "held_after": 0}

@@ -35,12 +35,13 @@ def test_in_a_total_that_one_host_has_finished(lease):
     pid, go = lease.folder / "pid", lease.folder / "go"
     lease.hosts("a", "b").tool("work", "#!/bin/sh\necho 1", "a")
     lease.tool("work", f"#!/bin/sh\n[ -e {go} ] || {{ echo $$ > {pid}; sleep 60; }}; echo 1", "b")
-    controller = lease.write(command("1", "work", "at least 2", scope="total")).start()
+    controller = lease.write(command("1", "work", "at least 1", scope="total")).start()
     wait_until(lambda: pid.exists() and list(lease.out.glob("*/evidence/1/a/main-1/job.json")))
     interrupt_until_sealed(lease, controller)
     assert not Path("/proc", pid.read_text().strip()).exists()
     go.touch()
-    assert resume(lease).verdict == "accepted"
+    case = resume(lease).case()
+    assert (case["verdict"], case["high"]) == ("pass", 2)  # the two names are one machine, which is the lower end
     for host in "ab":
         assert sorted(path.name for path in lease.out.glob(f"*/evidence/1/{host}/*")) == ["main-1", "stopped-1"]
     assert not list(lease.folder.glob("spool/*/*@*"))

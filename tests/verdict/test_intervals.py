@@ -58,6 +58,11 @@ def test_a_steady_volume_keeps_narrow_intervals_even_after_a_burst():
         assert 99 < reading.low < reading.high < 101
 
 
+def test_a_wild_volume_far_above_its_floor_still_passes():
+    readings = rate_readings(series_of([900] * 100 + [0] * 20 + [100] * 120), TimedMethod(duration=60), "rate")
+    assert min(readings["rate"].low, readings["sustained_rate"].low) > 0
+
+
 def test_a_stretch_that_was_seen_below_the_floor_is_a_breach_however_noisy_the_rest():
     rates = np.random.default_rng(7).normal(100, 30, 240)
     rates[100:170] = 60

@@ -18,6 +18,7 @@ from ..base import Collector, Context, Footprint, JobSpec, Measure, PlannedRound
 from ..method import VOLUME_KEYS, Limits, Repeats, VolumeMethod
 from ..roles import ShellCommand
 from ..storage.transfer import DATA, Transfer, data_label, time_and_rate
+from ..storage.trust import FLUSHES_CHECKED
 
 MIB = 1 << 20
 MOST_IN_FLIGHT = 512 * MIB
@@ -75,6 +76,10 @@ class Checkpoint(Measure[CheckpointMethod]):
         DATA,
     )
     tried_on = "ext4 on a virtual disk, and XFS volumes throttled by the kernel; not yet on a network filesystem"
+    revisions = (
+        FLUSHES_CHECKED,
+        Reason("save_watched", t"a `save` command is stopped before it overfills a thin volume"),
+    )
     location_keys = VOLUME_KEYS | {"save", "load"}
 
     def complete(self, method: CheckpointMethod, limits: Limits) -> CheckpointMethod:

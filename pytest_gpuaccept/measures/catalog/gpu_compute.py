@@ -18,6 +18,7 @@ from ..gpu.diagnostic import diagnostic
 from ..gpu.loads import Load
 from ..gpu.survey import PCIE_WIDTH, GpuMethod, Index, Survey, amount, identity_of
 from ..method import Limits, TimedMethod
+from ..rates import NOISE_ALLOWED_FOR
 from ..roles import Role
 from ..wording import with_commas
 
@@ -93,6 +94,7 @@ class Compute(Measure[ComputeMethod]):
         "no real GPU: PyTorch 2.13 on a CPU that stood in for one, recorded output of nvidia-smi, "
         "and for dcgmi and amd-smi, reports written after their documentation"
     )
+    revisions = (NOISE_ALLOWED_FOR,)
     location_keys = frozenset({"python"})
 
     def complete(self, method: ComputeMethod, limits: Limits) -> ComputeMethod:

@@ -37,7 +37,10 @@ class Inference(Measure[InferenceMethod]):
     location_keys = frozenset(
         {"endpoint", "model", "api_key_env", "ca_file", "metrics_url", "evict", "evict_command", "evict_tokens"}
     )
-    revisions = (UNIT_REVISION,)
+    revisions = (
+        UNIT_REVISION,
+        Reason("restore_confirmed", t"`cache: restore` passes only where the eviction is confirmed"),
+    )
 
     def complete(self, method: InferenceMethod, limits: Limits) -> InferenceMethod:
         return method.completed(limits)

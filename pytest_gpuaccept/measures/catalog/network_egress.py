@@ -18,7 +18,7 @@ from ..base import Collector, Context, Footprint, JobSpec, Measure, PlannedRound
 from ..method import Limits, TimedMethod
 from ..network.far_end import allowing_for_far_end
 from ..network.way import own_port
-from ..rates import covering, rate_metrics
+from ..rates import NOISE_ALLOWED_FOR, covering, rate_metrics
 from ..roles import Role
 lazy from ...verdict.series import Series, across_hosts, rate_readings
 
@@ -70,7 +70,10 @@ class NetworkEgress(Measure[EgressMethod]):
     location_keys = frozenset({"url", "control_url"})
     unattended = False  # a soak would spend the allowance again in every round
     metered = True
-    revisions = (Reason("revised_egress_control", t"a miss counts only if `control_url` shows the link to be full"),)
+    revisions = (
+        Reason("revised_egress_control", t"a miss counts only if `control_url` shows the link to be full"),
+        NOISE_ALLOWED_FOR,
+    )
 
     def complete(self, method: EgressMethod, limits: Limits) -> EgressMethod:
         if method.control_url and urlsplit(method.control_url).hostname == urlsplit(method.url).hostname:

@@ -17,7 +17,7 @@ from ..method import Limits, TimedMethod
 from ..network.between import BetweenHosts, PeerMethod, each_reading
 from ..network.ports import of_interface
 from ..network.way import through
-from ..rates import BURST_DURATION, rate_metrics
+from ..rates import BURST_DURATION, NOISE_ALLOWED_FOR, rate_metrics
 lazy from ...verdict.series import across_hosts
 lazy from ..network.iperf3_run import Iperf3Run, findings_of
 
@@ -59,6 +59,7 @@ class NetworkThroughput(BetweenHosts[ThroughputMethod]):
         Metric("retransmits", COUNT, "TCP segments sent again, warm-up included.", "lower", adds_up=True),
     )
     tried_on = "real iperf3 3.12, on loopback and on virtual links shaped by the kernel; no physical port"
+    revisions = (NOISE_ALLOWED_FOR,)
 
     def complete(self, method: ThroughputMethod, limits: Limits) -> ThroughputMethod:
         method = method.check_windows(limits)

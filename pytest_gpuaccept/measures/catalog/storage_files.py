@@ -13,7 +13,7 @@ from ...verdict.intervals import mean_over_time
 from ...verdict.reading import Findings, Reading
 from ..base import Context, Footprint, JobSpec, Measure
 from ..method import VOLUME_KEYS, Limits, VolumeMethod
-from ..storage.trust import Claim, counts_requests, server_note, why_cached
+from ..storage.trust import FLUSHES_CHECKED, Claim, counts_requests, server_note, why_cached
 from ..storage.volumes import root_disk_note
 
 BATCHES = 10
@@ -47,6 +47,7 @@ class Files(Measure[FilesMethod]):
         Metric("delete_rate", RATE, "Files removed, with the folder flushed at the end.", "higher"),
     )
     tried_on = "real ext4 and XFS, also throttled by the kernel; network filesystems as generated records"
+    revisions = (FLUSHES_CHECKED,)
     location_keys = VOLUME_KEYS
 
     def complete(self, method: FilesMethod, limits: Limits) -> FilesMethod:

@@ -14,7 +14,7 @@ from ...reasons import Reason
 from ...verdict.reading import Findings
 from ..base import Context, Footprint, JobSpec, Measure
 from ..method import VOLUME_KEYS, Limits, TimedMethod, VolumeMethod
-from ..rates import BURST_DURATION, rate_metrics
+from ..rates import BURST_DURATION, NOISE_ALLOWED_FOR, rate_metrics
 lazy from ...verdict.series import across_hosts
 lazy from ..storage.fio_run import FioRun, latencies_of, rates_of
 
@@ -73,7 +73,10 @@ class StorageIo(Measure[IoMethod]):
     )  # fmt: skip
     tried_on = "real fio 3.33 and 3.41, on a virtual disk and on volumes throttled by the kernel"
     location_keys = VOLUME_KEYS
-    revisions = (Reason("io_spares_thin", t"on a thin volume, it writes no more than is known to be behind it"),)
+    revisions = (
+        Reason("io_spares_thin", t"on a thin volume, it writes no more than is known to be behind it"),
+        NOISE_ALLOWED_FOR,
+    )
 
     def complete(self, method: IoMethod, limits: Limits) -> IoMethod:
         small_requests = bool(limits) and all("iops" in name or "latency" in name for name in limits)

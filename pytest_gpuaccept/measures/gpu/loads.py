@@ -6,9 +6,11 @@ from typing import Any
 
 from ...errors import Unmeasurable
 from ...evidence.round import Round
-from ...reasons import Reason
+from ...language.units import TIME, show
+from ...reasons import Reason, joined
 from ...verdict.reading import Part, Reading, Unknown
 from ..method import TimedMethod
+from ..rates import covering
 from .survey import Survey
 lazy from ...verdict.series import Series, rate_readings
 
@@ -54,8 +56,12 @@ class Load:
                 "far_socket",
                 t"the host's memory may have been on the far socket; a PyTorch that gives PCI addresses settles it",
             )
+        seconds, products = windows.duration, counts[-1]
+        seen = covering(seconds, products * record["amount"])
+        if phase == "matrix":
+            seen = Reason("covers_products", t"measured for {show(seconds, TIME)}, over {products:,} products")
         return {
-            name: replace(rate.may_be_higher(why) if why else rate, subject=self.name, note=self.note)
+            name: replace(rate.may_be_higher(why) if why else rate, subject=self.name, note=joined(self.note, seen))
             for name, rate in rates.items()
         }
 

@@ -12,6 +12,7 @@ from .volumes import devices_of
 
 SMALLEST_DEVICE_SHARE = 0.9
 MOST_NETWORK_OVERHEAD = 1.25  # beyond it, the traffic was not only ours and shows nothing
+FLUSHES_CHECKED = Reason("flushes_revised", t"a flush that a cache on the host may have answered cannot pass")
 
 
 class Claim(Flag):
