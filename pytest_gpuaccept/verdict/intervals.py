@@ -34,30 +34,34 @@ def mean_of(samples: Sequence[float]) -> Reading:
 def mean_over_time(pieces: Sequence[float]) -> Reading:
     """The mean of equal stretches of one run, in their order; best with PIECES of them.
 
-    Neighbours resemble each other, so they count as fewer independent samples. Quick jitter can hide a slow swing, so
-    the pieces are also merged in twos and fours, and the widest interval is kept.
+    Under slow noise neighbours are alike, and count as fewer independent samples. Quick jitter can hide that, so the
+    pieces are also merged in twos and fours, and the widest interval is kept. A finer cut whose neighbours are not
+    alike is left out: it shows only that work completes in lumps, which even out.
     """
     reading = mean_of(pieces)
     if len(pieces) < FEWEST_PIECES or reading.low == reading.high or reading.high == math.inf:
         return reading
-    sizes = (size for size in (1, 2, 4) if len(pieces) // size >= FEWEST_PIECES)
-    merged = ([statistics.fmean(batch) for batch in itertools.batched(pieces, size, strict=False)] for size in sizes)
-    error = max(map(_error_with_memory, merged))
+    sizes = (size for size in (4, 2, 1) if len(pieces) // size >= FEWEST_PIECES)
+    coarsest, *finer = (list(map(statistics.fmean, itertools.batched(pieces, size, strict=False))) for size in sizes)
+    error = max(map(_error_with_memory, (coarsest, *(each for each in finer if _memory(each) > 0))))
     # Noise that passes within the run crosses its own mean, so that lies between the lowest and the highest piece.
     low = max(reading.value - error, min(pieces), TAIL * reading.value)  # the last is Markov's inequality
     return Reading(reading.value, min(low, reading.value), max(min(reading.value + error, max(pieces)), reading.value))
 
 
-def _error_with_memory(pieces: Sequence[float]) -> float:
-    count, mean = len(pieces), statistics.fmean(pieces)
+def _memory(pieces: Sequence[float]) -> float:
+    """The correlation between neighbours."""
+    mean = statistics.fmean(pieces)
     gaps = [piece - mean for piece in pieces]
-    if not (squares := math.sumprod(gaps, gaps)):
-        return 0.0
-    memory = math.sumprod(gaps[1:], gaps[:-1]) / squares
-    memory += (1 + 3 * memory) / count  # a short series understates its own autocorrelation by about this
+    seen = math.sumprod(gaps[1:], gaps[:-1]) / (math.sumprod(gaps, gaps) or 1)
+    return seen + (1 + 3 * seen) / len(pieces)  # a short series understates it by about this
+
+
+def _error_with_memory(pieces: Sequence[float]) -> float:
+    count, memory = len(pieces), _memory(pieces)
     # Noise that lasts a sixth of the run leaves three independent samples. Nothing slower can be told from one run.
     independent = max(count * (1 - memory) / (1 + memory), 3) if memory > 0 else count
-    return float(stdtrit(independent - 1, 1 - TAIL)) * math.sqrt(squares / count / (independent - 1))
+    return float(stdtrit(independent - 1, 1 - TAIL)) * math.sqrt(statistics.pvariance(pieces) / (independent - 1))
 
 
 def percentile_of(values: Sequence[float], share: float, counts: Sequence[int] | None = None) -> Reading:
