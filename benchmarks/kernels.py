@@ -15,7 +15,9 @@ UNPROVEN = "fail inconclusive error"
 
 
 def format_and_mount(lab, device, path):
-    lab.as_root("gpu-01", f"mkfs.ext4 -qF -m 0 {device}; mkdir -p {path}; mount {device} {path}; chown tenant {path}")
+    sparing = "-m 0 -E nodiscard,assume_storage_prezeroed=1"  # or its own tables would fill a thin pool
+    lab.as_root("gpu-01", f"mkfs.ext4 -qF {sparing} {device}; mkdir -p {path}; mount {device} {path}")
+    lab.as_root("gpu-01", f"chown tenant {path}")
 
 
 def judged(lab, truths, *options, **site):
