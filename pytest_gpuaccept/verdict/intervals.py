@@ -14,6 +14,7 @@ from .reading import Curve, Finding, Findings, Label, Part, Reading, Unknown
 
 TAIL = 0.025
 CURVE_POINTS = 200
+CLEAR_MEMORY = 0.35  # a correlation that chance rarely gives among so few pieces
 PIECES, FEWEST_PIECES = 24, 6
 
 
@@ -36,14 +37,14 @@ def mean_over_time(pieces: Sequence[float]) -> Reading:
 
     Under slow noise neighbours are alike, and count as fewer independent samples. Quick jitter can hide that, so the
     pieces are also merged in twos and fours, and the widest interval is kept. A finer cut whose neighbours are not
-    alike is left out: it shows only that work completes in lumps, which even out.
+    clearly alike is left out: it shows only that work completes in lumps, which even out.
     """
     reading = mean_of(pieces)
     if len(pieces) < FEWEST_PIECES or reading.low == reading.high or reading.high == math.inf:
         return reading
     sizes = (size for size in (4, 2, 1) if len(pieces) // size >= FEWEST_PIECES)
     coarsest, *finer = (list(map(statistics.fmean, itertools.batched(pieces, size, strict=False))) for size in sizes)
-    error = max(map(_error_with_memory, (coarsest, *(each for each in finer if _memory(each) > 0))))
+    error = max(map(_error_with_memory, (coarsest, *(each for each in finer if _memory(each) > CLEAR_MEMORY))))
     # Noise that passes within the run crosses its own mean, so that lies between the lowest and the highest piece.
     low = max(reading.value - error, min(pieces), TAIL * reading.value)  # the last is Markov's inequality
     return Reading(reading.value, min(low, reading.value), max(min(reading.value + error, max(pieces)), reading.value))
