@@ -7,7 +7,6 @@ import struct
 import time
 
 from .basics import Refusal, read_text, start_ticks
-from .counters import TICKS_A_SECOND
 from .job import Job
 
 START_UP_SECONDS = 120  # without systemd, an sshd that starts later than this may have been restarted
@@ -35,7 +34,7 @@ def logged_boots() -> list[float]:
 
 def age(pid: int) -> float:
     """Seconds since the process started."""
-    return float(read_text("/proc/uptime").split()[0]) - int(start_ticks(pid) or 0) / TICKS_A_SECOND
+    return float(read_text("/proc/uptime").split()[0]) - int(start_ticks(pid) or 0) / os.sysconf("SC_CLK_TCK")
 
 
 def logins_age(job: Job) -> float | None:

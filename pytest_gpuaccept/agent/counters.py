@@ -10,7 +10,6 @@ from typing import Any
 from .basics import list_folder, read_text
 
 NVIDIA_QUERY = ["--query-gpu=index,utilization.gpu,memory.used,power.draw", "--format=csv,noheader,nounits"]
-TICKS_A_SECOND = os.sysconf("SC_CLK_TCK")
 
 
 def cpu_ticks() -> tuple[int, int]:

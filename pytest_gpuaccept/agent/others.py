@@ -70,7 +70,7 @@ class Tally:
         if self._mount and self._alone:
             moved = max(moved, moved_by_other_users(before, now, self._mount))
         return {
-            "cpu": others.ticks / counters.TICKS_A_SECOND / seconds / len(os.sched_getaffinity(0)),
+            "cpu": others.ticks / os.sysconf("SC_CLK_TCK") / seconds / len(os.sched_getaffinity(0)),
             "disk": moved / seconds,
             "own_disk": ours / seconds,
             "network": max(network[way] - self._network[way] for way in ("received", "sent")) / seconds,

@@ -181,6 +181,8 @@ def test_a_new_key_and_address_are_taken_only_from_an_event_that_replaces_the_ho
         run = lease.measure(drill(lease, {"data": "kept"}), disrupt=True)
         if not replaces_host:
             assert (run.case()["verdict"], "replaces_host" in run.case()["reason"]) == ("error", True)
+            boot_id = lease.folder / "boot_id"  # the restart outlasts the run, and would write during the clean-up
+            wait_until(lambda: boot_id.read_text() != "first" and not (lease.folder / "down").exists())
             return
         assert run.verdict == "accepted"
         keys = [(server.folder / "host_key.pub").read_text().split()[1] for server in (old, new)]

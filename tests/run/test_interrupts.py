@@ -40,8 +40,8 @@ def test_in_a_total_that_one_host_has_finished(lease):
     interrupt_until_sealed(lease, controller)
     assert not Path("/proc", pid.read_text().strip()).exists()
     go.touch()
-    case = resume(lease).case()
-    assert (case["verdict"], case["high"]) == ("pass", 2)  # the two names are one machine, which is the lower end
+    (case,) = resume(lease).cases
+    assert (case.verdict, case.high) == ("pass", 2)  # the two names are one machine, which is the lower end
     for host in "ab":
         assert sorted(path.name for path in lease.out.glob(f"*/evidence/1/{host}/*")) == ["main-1", "stopped-1"]
     assert not list(lease.folder.glob("spool/*/*@*"))

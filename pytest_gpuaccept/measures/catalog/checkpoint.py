@@ -75,7 +75,7 @@ class Checkpoint(Measure[CheckpointMethod]):
         Metric("read_bandwidth", BANDWIDTH, "The checkpoint's size over `load_time`.", "higher", adds_up=True),
         DATA,
     )
-    tried_on = "ext4 on a virtual disk, and XFS volumes throttled by the kernel; not yet on a network filesystem"
+    tried_on = "ext4 on a virtual disk, XFS throttled by the kernel, rclone, and NFS on emulated machines"
     revisions = (
         FLUSHES_CHECKED,
         Reason("save_watched", t"a `save` command is stopped before it overfills a thin volume"),

@@ -58,7 +58,7 @@ class Recovery(EventMeasure[RecoveryMethod]):
         Metric("verified_time", TIME, "Until the data has been read back.", "lower"),
         Metric("recovery_time", TIME, "Until the data has been read back and `ready` holds.", "lower"),
     )
-    tried_on = "real sshd hosts in namespaces, powered off and rebuilt; no provider's API"
+    tried_on = "real sshd hosts in namespaces; reboots and power cuts of emulated machines; no provider's API"
     location_keys = VOLUME_KEYS
     revisions = (
         Reason(

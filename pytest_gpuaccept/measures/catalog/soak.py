@@ -71,7 +71,7 @@ class Soak(Measure[SoakMethod]):
         Metric("gpu_errors", COUNT, "New uncorrected memory errors, over all GPUs.", "lower"),
         Metric("restarts", COUNT, "How often the host or its container restarted.", "lower"),
     )
-    tried_on = "real hosts in namespaces for minutes, with reboots; 72 hours only as generated evidence"
+    tried_on = "namespaces and emulated machines for minutes, with reboots; 72 hours only as generated evidence"
     unattended = False
     revisions = (
         Reason(

@@ -46,7 +46,7 @@ class Files(Measure[FilesMethod]):
         Metric("read_rate", RATE, "Files opened, read in full and closed.", "higher"),
         Metric("delete_rate", RATE, "Files removed, with the folder flushed at the end.", "higher"),
     )
-    tried_on = "real ext4 and XFS, also throttled by the kernel; network filesystems as generated records"
+    tried_on = "real ext4 and XFS, also throttled by the kernel; NFS on emulated machines"
     revisions = (FLUSHES_CHECKED,)
     location_keys = VOLUME_KEYS
 

@@ -71,7 +71,7 @@ class StorageIo(Measure[IoMethod]):
           for name, share in PERCENTILES.items()),
         Metric("latency_max", TIME, "The time of the slowest request.", "lower"),
     )  # fmt: skip
-    tried_on = "real fio 3.33 and 3.41, on a virtual disk and on volumes throttled by the kernel"
+    tried_on = "real fio 3.33 and 3.41, on volumes throttled by the kernel; NFS and LVM thin on emulated machines"
     location_keys = VOLUME_KEYS
     revisions = (
         Reason("io_spares_thin", t"on a thin volume, it writes no more than is known to be behind it"),
