@@ -36,18 +36,23 @@ def mean_over_time(pieces: Sequence[float]) -> Reading:
     """The mean of equal stretches of one run, in their order; best with PIECES of them.
 
     Under slow noise neighbours are alike, and count as fewer independent samples. Quick jitter can hide that, so the
-    pieces are also merged in twos and fours, and the widest interval is kept. A finer cut whose neighbours are not
+    pieces are also merged into 6 and into 12, and the widest interval is kept. A finer cut whose neighbours are not
     clearly alike is left out: it shows only that work completes in lumps, which even out.
     """
     reading = mean_of(pieces)
-    if len(pieces) < FEWEST_PIECES or reading.low == reading.high or reading.high == math.inf:
+    if len(pieces) < 4 or reading.low == reading.high or reading.high == math.inf:
         return reading
-    sizes = (size for size in (4, 2, 1) if len(pieces) // size >= FEWEST_PIECES)
-    coarsest, *finer = (list(map(statistics.fmean, itertools.batched(pieces, size, strict=False))) for size in sizes)
+    counts = sorted({min(count, len(pieces)) for count in (FEWEST_PIECES, 2 * FEWEST_PIECES, len(pieces))})
+    coarsest, *finer = (_merged(pieces, count) for count in counts)
     error = max(map(_error_with_memory, (coarsest, *(each for each in finer if _memory(each) > CLEAR_MEMORY))))
     # Noise that passes within the run crosses its own mean, so that lies between the lowest and the highest piece.
     low = max(reading.value - error, min(pieces), TAIL * reading.value)  # the last is Markov's inequality
     return Reading(reading.value, min(low, reading.value), max(min(reading.value + error, max(pieces)), reading.value))
+
+
+def _merged(pieces: Sequence[float], count: int) -> list[float]:
+    cuts = (round(place * len(pieces) / count) for place in range(count + 1))
+    return [statistics.fmean(pieces[start:end]) for start, end in itertools.pairwise(cuts)]
 
 
 def _memory(pieces: Sequence[float]) -> float:

@@ -118,7 +118,7 @@ def rate_readings(series: Series, method: Windows, name: str) -> dict[str, Readi
     # A burst that ends is no noise, so the margins follow from the level after it.
     fall = _fall(series, method, end) or 0.0
     settled = max(method.warmup, fall + method.window) if fall + 3 * method.window < end else method.warmup
-    level = _level(series, settled, end)
+    level = _level(series, settled, end, method.window)
     scatter = max(level.high - level.value, level.value - level.low)
     sustained = _sustained(series, method, settled, end, scatter)
     return {
@@ -185,13 +185,17 @@ def _sustained(series: Series, method: Windows, settled: float, end: float, scat
     return Reading(rate, low, rate + resolution)
 
 
-def _level(series: Series, begin: float, end: float) -> Reading:
-    length = (end - begin) / PIECES
-    return mean_over_time(series.rates(begin + np.arange(PIECES) * length, length).tolist())
+def _level(series: Series, begin: float, end: float, window: float) -> Reading:
+    """Pieces are whole windows. Others would beat against a limiter's own period, which looks like slow noise."""
+    span = end - begin
+    length = window * max(span // (PIECES * window), 1) if span >= BATCHES * window else span / BATCHES
+    pieces = mean_over_time(series.rates(begin + np.arange(int(span / length + 1e-6)) * length, length).tolist())
+    rate = float(series.rates(np.array([begin]), span)[0])  # with the last, partial piece
+    return Reading(rate, min(pieces.low, rate), max(pieces.high, rate))
 
 
 def _mean(series: Series, method: Windows, end: float) -> Reading:
-    span, level = end - method.warmup, _level(series, method.warmup, end)
+    span, level = end - method.warmup, _level(series, method.warmup, end, method.window)
     rate = level.value
     resolved = Reading.around(rate, _resolution(series, rate, span))
     window = min(method.window, span)

@@ -58,6 +58,13 @@ def test_a_steady_volume_keeps_narrow_intervals_even_after_a_burst():
         assert 99 < reading.low < reading.high < 101
 
 
+@pytest.mark.parametrize("seconds", [5, 10, 60])
+def test_a_limiters_own_period_is_no_noise(seconds):
+    slices = [120, 80] * (2 * seconds)  # 100 ms slices, logged every 250 ms
+    rate = rate_readings(series_of(slices), TimedMethod(duration=seconds, warmup=0), "rate")["rate"]
+    assert 99 < rate.low < rate.high < 101
+
+
 def test_a_wild_volume_far_above_its_floor_still_passes():
     readings = rate_readings(series_of([900] * 100 + [0] * 20 + [100] * 120), TimedMethod(duration=60), "rate")
     assert min(readings["rate"].low, readings["sustained_rate"].low) > 0
