@@ -36,10 +36,10 @@ def start(lab: Lab, clauses, *options, **site) -> subprocess.Popen:
 
 
 def accept(lab: Lab, clauses, *options, **site) -> Run:
-    began = time.monotonic()
+    began, earlier = time.monotonic(), set(lab.dir.glob("acceptance/*/results.json"))
     usage = os.wait4(start(lab, clauses, *options, **site).pid, 0)[2]
     seconds = time.monotonic() - began
-    written = sorted(lab.dir.glob("acceptance/*/results.json"))
+    written = sorted(set(lab.dir.glob("acceptance/*/results.json")) - earlier)
     if not written:
         raise SystemExit((lab.dir / "output").read_text())
     results = json.loads(written[-1].read_text())

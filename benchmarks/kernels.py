@@ -79,7 +79,7 @@ def shares(lab):
         lab.as_root(host, "modprobe -a rdma_rxe ib_uverbs; rdma link add rxe0 type rxe netdev eth0; udevadm settle")
     load = {"path": "/mnt/data", "pattern": "write", "block_size": "256 KiB", "queue_depth": 8, "jobs": 1}
     load |= {"working_set": "64 MiB", "duration": "15 s", "warmup": "0 s"}
-    rdma = {"device": "rxe0", "duration": "5 s"}
+    rdma = {"device": "rxe0", "duration": "10 s"}
     truths = [
         ("one NFS server under two names, at 3 MB/s", "pass", "storage.io", load, {"bandwidth": "2 MB/s"}),
         ("its export's size", "inconclusive", "storage.capacity", {"path": "/mnt/data"}, {"usable": "100 MB"}),

@@ -32,19 +32,21 @@ def mean_of(samples: Sequence[float]) -> Reading:
     return Reading.around(mean, float(stdtrit(len(samples) - 1, 1 - TAIL)) * spread)
 
 
-def mean_over_time(pieces: Sequence[float]) -> Reading:
+def mean_over_time(pieces: Sequence[float], lump: float = 0.0) -> Reading:
     """The mean of equal stretches of one run, in their order; best with PIECES of them.
 
     Under slow noise neighbours are alike, and count as fewer independent samples. Quick jitter can hide that, so the
     pieces are also merged into 6 and into 12, and the widest interval is kept. A finer cut whose neighbours are not
-    clearly alike is left out: it shows only that work completes in lumps, which even out.
+    clearly alike is left out: it shows only that work completes in lumps, which even out. Where such lumps were seen,
+    `lump` is their size as a rate over one piece.
     """
     reading = mean_of(pieces)
     if len(pieces) < 4 or reading.low == reading.high or reading.high == math.inf:
         return reading
     counts = sorted({min(count, len(pieces)) for count in (FEWEST_PIECES, 2 * FEWEST_PIECES, len(pieces))})
     coarsest, *finer = (_merged(pieces, count) for count in counts)
-    error = max(map(_error_with_memory, (coarsest, *(each for each in finer if _memory(each) > CLEAR_MEMORY))))
+    cuts = (coarsest, *(each for each in finer if _memory(each) > CLEAR_MEMORY))
+    error = max(_error_with_memory(each, lump * len(each) / len(pieces)) for each in cuts)
     # Noise that passes within the run crosses its own mean, so that lies between the lowest and the highest piece.
     low = max(reading.value - error, min(pieces), TAIL * reading.value)  # the last is Markov's inequality
     return Reading(reading.value, min(low, reading.value), max(min(reading.value + error, max(pieces)), reading.value))
@@ -63,11 +65,13 @@ def _memory(pieces: Sequence[float]) -> float:
     return seen + (1 + 3 * seen) / len(pieces)  # a short series understates it by about this
 
 
-def _error_with_memory(pieces: Sequence[float]) -> float:
+def _error_with_memory(pieces: Sequence[float], lump: float) -> float:
+    # Up to a lump is counted late at each end of a piece. That moves work between pieces, and leaves the mean alone.
+    variance = max(statistics.pvariance(pieces) - lump**2 / 6, 0.0)
     count, memory = len(pieces), _memory(pieces)
     # Noise that lasts a sixth of the run leaves three independent samples. Nothing slower can be told from one run.
     independent = max(count * (1 - memory) / (1 + memory), 3) if memory > 0 else count
-    return float(stdtrit(independent - 1, 1 - TAIL)) * math.sqrt(statistics.pvariance(pieces) / (independent - 1))
+    return float(stdtrit(independent - 1, 1 - TAIL)) * math.sqrt(variance / (independent - 1))
 
 
 def percentile_of(values: Sequence[float], share: float, counts: Sequence[int] | None = None) -> Reading:

@@ -47,6 +47,7 @@ class Series:
     totals: Floats
     grain: float = 0.0  # the amount that is counted in one piece, such as a block for each stream
     unplaced: float = 0.0  # moved, but at no known time
+    lump: float = 0.0  # the amount that was seen to complete at once, where that is a whole queue
 
     @classmethod
     def of(cls, times: Sequence[float], amounts: Sequence[float], grain: float = 0.0) -> Series:
@@ -62,7 +63,7 @@ class Series:
         return float(self.totals[-1])
 
     def scaled(self, factor: float) -> Series:
-        return Series(self.times, self.totals * factor, self.grain * factor, self.unplaced * factor)
+        return Series(self.times, self.totals * factor, self.grain * factor, self.unplaced * factor, self.lump * factor)
 
     def until(self, seconds: float) -> Series:
         times = np.append(self.times[self.times < seconds], min(seconds, self.seconds))
@@ -189,7 +190,8 @@ def _level(series: Series, begin: float, end: float, window: float) -> Reading:
     """Pieces are whole windows. Others would beat against a limiter's own period, which looks like slow noise."""
     span = end - begin
     length = window * max(span // (PIECES * window), 1) if span >= BATCHES * window else span / BATCHES
-    pieces = mean_over_time(series.rates(begin + np.arange(int(span / length + 1e-6)) * length, length).tolist())
+    starts = begin + np.arange(int(span / length + 1e-6)) * length
+    pieces = mean_over_time(series.rates(starts, length).tolist(), series.lump / length)
     rate = float(series.rates(np.array([begin]), span)[0])  # with the last, partial piece
     return Reading(rate, min(pieces.low, rate), max(pieces.high, rate))
 

@@ -65,6 +65,17 @@ def test_a_limiters_own_period_is_no_noise(seconds):
     assert 99 < rate.low < rate.high < 101
 
 
+def test_lumps_that_were_seen_are_no_noise_and_the_interval_still_holds_the_truth():
+    dice, method, plain, told = np.random.default_rng(8), TimedMethod(duration=15, warmup=0), [], []
+    for _ in range(200):
+        times = np.arange(61) * 0.25
+        totals = np.maximum.accumulate(times - np.append(0, dice.uniform(0, 0.7, 60)))
+        plain.append(rate_readings(Series(times, totals, unplaced=0.7), method, "rate")["rate"])
+        told.append(rate_readings(Series(times, totals, unplaced=0.7, lump=0.7), method, "rate")["rate"])
+    assert coverage(told, 1) >= 0.95
+    assert np.mean([each.low for each in told]) > np.mean([each.low for each in plain])
+
+
 def test_a_wild_volume_far_above_its_floor_still_passes():
     readings = rate_readings(series_of([900] * 100 + [0] * 20 + [100] * 120), TimedMethod(duration=60), "rate")
     assert min(readings["rate"].low, readings["sustained_rate"].low) > 0

@@ -60,6 +60,8 @@ class FioRun:
             part = part.until(planned)
             series = series.then(part) if series else part
         assert series
+        # Gaps in the log show that requests complete in lumps. The amount in doubt there is part of every interval.
+        series = replace(series, lump=min(series.unplaced, method.queue_depth * method.jobs * method.block_size))
         timed, step = jobs[-1], evidence.steps["fio"]
         start = step["started"] - facts["together"]
         reached = step["device_read_bytes"] + step["device_write_bytes"]
