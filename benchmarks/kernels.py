@@ -56,10 +56,10 @@ def volumes(lab):
     truths = [
         ("a mirror of two drives", "pass", *capacity("mirror", raid_level="raid1")),
         ("a mirror with both halves on one drive", UNPROVEN, *capacity("halves", raid_level="raid1")),
-        ("a partition of 64 MiB, promised as 256", "fail", *capacity("part", raw="256 MiB")),
+        ("a partition of 64 MiB, promised as 256", "fail inconclusive", *capacity("part", raw="256 MiB")),
         ("a thick volume named thinpool", "pass", *capacity("thick", usable="70 MB")),
         ("2 GiB on a pool of 64 MiB, promised as 1 GB", "fail inconclusive", *capacity("thin", usable="1 GB")),
-        ("a default read test on that volume", "pass inconclusive", *reads("thin")),
+        ("a default read test, too large for that pool", "error", *reads("thin")),
         ("a volume in fstab that is not mounted", UNPROVEN, *reads("gone")),
     ]
     rows = judged(lab, truths, hosts=["gpu-01"])
